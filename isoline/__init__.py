@@ -1,0 +1,20 @@
+"""Streaming anomaly and drift detection with calibrated alarms."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from isoline.models.classifier import KernelClassifier
+    from isoline.models.detector import LevelSetDetector
+    from isoline.models.drift import L2Drift
+
+__all__ = ["KernelClassifier", "L2Drift", "LevelSetDetector"]
+
+_MODULES = {"KernelClassifier": "classifier", "L2Drift": "drift", "LevelSetDetector": "detector"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `isoline --help` does not wait for river and Numba.
+    if name not in _MODULES:
+        raise AttributeError(f"module 'isoline' has no attribute {name!r}")
+    return getattr(import_module(f"isoline.models.{_MODULES[name]}"), name)

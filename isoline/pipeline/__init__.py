@@ -1,0 +1,1 @@
+"""Job files, sources, sinks, the command line and the report."""
