@@ -1,0 +1,172 @@
+"""One key's events on their way to its model: joining blocks, putting them in order, and their bytes."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from isoline.kernels.arrays import Integers
+from isoline.models.rows import Rows
+from isoline.models.state import State
+
+# Arrow input keeps its types; Python values, which need not share one, stay in an array of objects.
+Column: TypeAlias = np.ndarray | pa.Array
+
+
+@dataclass(slots=True)
+class Block:
+    """What the model sees, and the columns that are only copied into records, under their names there."""
+
+    rows: Rows
+    carried: dict[str, Column]
+
+    def __len__(self) -> int:
+        return len(self.rows.values)
+
+    def __getitem__(self, part: slice) -> "Block":
+        return Block(self.rows[part], {name: column[part] for name, column in self.carried.items()})
+
+    def take(self, indices: Integers) -> "Block":
+        rows = self.rows
+        times = None if rows.times is None else rows.times[indices]
+        categories: dict[str, Any] = {
+            name: objects(column)[indices] for name, column in rows.categories.items()
+        }
+        return Block(
+            Rows(rows.names, rows.values.take(indices, axis=0), times, categories),
+            {name: column.take(indices) for name, column in self.carried.items()},
+        )
+
+    def in_order(self) -> "Block":
+        """Sorted by time, then by place in the input. The order of arrival counts only if neither is known."""
+        times, placed = self.rows.times, "row" in self.carried
+        if len(self) < 2 or (times is None and not placed):
+            return self
+        if times is not None:
+            if (times[1:] > times[:-1]).all():
+                return self
+            order = np.argsort(times, kind="stable")
+            if np.diff(times[order]).all():
+                return self.take(order)
+        # Sorting ties by value would invent a trend, so without places they go by a hash.
+        criteria = [_ranks(self.carried[name]) for name in ("row", "source") if name in self.carried]
+        if not placed:
+            criteria.insert(0, self.hashes())
+        order = np.lexsort(criteria if times is None else [*criteria, times])
+        return self if (order[1:] > order[:-1]).all() else self.take(order)
+
+    def hashes(self) -> np.ndarray:
+        """A well-mixed uint64 for each event, which does not depend on the block that it is in."""
+        rows = self.rows
+        total = np.zeros(len(self), np.uint64) if rows.times is None else _mix(rows.times.view(np.uint64))
+        for name, column in zip(rows.names, rows.values.T, strict=True):
+            total += _mix(column.view(np.uint64) ^ np.uint64(_text_hash(name))) * ~np.isnan(column)
+        others: dict[str, Any] = {**rows.categories, **self.carried}
+        for name, column in others.items():
+            if name == "row":
+                total += _mix(_ranks(column).astype(np.uint64))
+            elif name != "source":
+                cells = [0 if cell is None else _text_hash((name, cell)) for cell in objects(column)]
+                total += _mix(np.array(cells, np.uint64))
+        return _mix(total)
+
+    def get_state(self) -> State:
+        rows = self.rows
+        return {
+            "names": rows.names,
+            "values": rows.values,
+            "times": rows.times,
+            "categories": {name: list(column) for name, column in rows.categories.items()},
+            "order": list(self.carried),
+            "carried": {name: _column_state(column) for name, column in self.carried.items()},
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "Block":
+        rows = Rows(tuple(state["names"]), state["values"], state["times"], state["categories"])
+        return cls(rows, {name: _restored_column(state["carried"][name]) for name in state["order"]})
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """One block with the events of all, in the order given. A field that a block lacks is missing there."""
+    if len(blocks) == 1:
+        return blocks[0]
+    parts = [block.rows for block in blocks]
+    names = parts[0].names
+    if all(part.names == names for part in parts):
+        values = np.concatenate([part.values for part in parts])
+    else:
+        names = tuple(dict.fromkeys(name for part in parts for name in part.names))
+        position = {name: j for j, name in enumerate(names)}
+        values = np.full((sum(map(len, parts)), len(names)), np.nan)
+        start = 0
+        for part in parts:
+            values[start : start + len(part), [position[name] for name in part.names]] = part.values
+            start += len(part)
+    timed = [part.times for part in parts if part.times is not None]
+    categories = {
+        name: [cell for part in parts for cell in part.categories.get(name, [None] * len(part))]
+        for name in dict.fromkeys(name for part in parts for name in part.categories)
+    }
+    carried = {
+        name: _join_columns([b.carried[name] if name in b.carried else np.full(len(b), None) for b in blocks])
+        for name in dict.fromkeys(name for block in blocks for name in block.carried)
+    }
+    return Block(Rows(names, values, np.concatenate(timed) if timed else None, categories), carried)
+
+
+def objects(cells: Any) -> np.ndarray:
+    """A 1-D array of Python values, even if they are lists themselves."""
+    if isinstance(cells, np.ndarray):
+        return cells.astype(object, copy=False)
+    return np.fromiter(cells.tolist() if isinstance(cells, pa.Array) else cells, object, len(cells))
+
+
+def _join_columns(columns: list[Column]) -> Column:
+    kinds = {column.type if isinstance(column, pa.Array) else None for column in columns}
+    if len(kinds) == 1 and None not in kinds:
+        return pa.concat_arrays(columns)
+    return np.concatenate(
+        [column if isinstance(column, np.ndarray) else objects(column) for column in columns]
+    )
+
+
+def _ranks(column: Column) -> np.ndarray:
+    """Numbers that sort as the cells do. Whole numbers stand for themselves."""
+    if isinstance(column, np.ndarray) and column.dtype != object:
+        return column
+    array = pa.array(column) if isinstance(column, np.ndarray) else column
+    if pa.types.is_integer(array.type):
+        return array.fill_null(0).to_numpy()
+    encoded = array.dictionary_encode()
+    ranks = np.argsort(np.argsort([*map(str, encoded.dictionary.tolist()), ""]))
+    return ranks[encoded.indices.fill_null(len(ranks) - 1).to_numpy()]
+
+
+def _mix(bits: np.ndarray) -> np.ndarray:
+    bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return bits ^ (bits >> np.uint64(32))
+
+
+def _text_hash(value: Any) -> int:
+    return zlib.crc32(repr(value).encode())
+
+
+def _column_state(column: Column) -> Any:
+    if isinstance(column, np.ndarray):
+        return column.tolist() if column.dtype == object else column
+    sink = pa.BufferOutputStream()
+    batch = pa.record_batch([column], ["cells"])
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    return sink.getvalue().to_pybytes()
+
+
+def _restored_column(state: Any) -> Column:
+    if isinstance(state, bytes):
+        return pa.ipc.open_stream(state).read_next_batch().column(0)
+    return objects(state) if isinstance(state, list) else state

@@ -1,0 +1,128 @@
+"""Turning one field of many events into an array, and saying which cells cannot be used."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import tzinfo
+from decimal import Decimal
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from isoline.kernels.arrays import Floats, Integers
+from isoline.models.blocks import Column, objects
+from isoline.models.records import plain
+from isoline.models.rows import NO_TIME, to_category, to_microseconds
+
+Cells: TypeAlias = Sequence[Any] | pa.Array
+Problems: TypeAlias = dict[int, str]  # row: the first reason to reject it
+
+_NUMBERS = frozenset({float, int, bool, type(None), np.float64})
+_MISSING_TEXT = frozenset({"", "na", "n/a", "null", "none"})
+_EARLIEST, _LATEST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6  # the years 1 to 9999
+_MAX_EPOCH_SECONDS = 2e10  # larger numbers are milliseconds
+
+
+def numbers(name: str, cells: Cells, named: bool, problems: Problems) -> Floats | None:
+    """The field as floats, or None if it is no feature. Text is a feature only if the user `named` it."""
+    if isinstance(cells, pa.Array):
+        kind = cells.type
+        if pa.types.is_floating(kind) or pa.types.is_integer(kind):
+            return cells.to_numpy(zero_copy_only=False)
+        if pa.types.is_boolean(kind) or pa.types.is_decimal(kind):
+            return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        if not named:
+            return None
+        cells = cells.tolist()
+    kinds = set(map(type, cells))
+    if kinds <= _NUMBERS:
+        with suppress(OverflowError):
+            return np.array(cells, np.float64)
+    if not named and not any(issubclass(kind, Real | Decimal | np.bool_) for kind in kinds):
+        return None
+    values = np.full(len(cells), np.nan)
+    for row, cell in enumerate(cells):
+        if cell is None or not (named or isinstance(cell, Real | Decimal | np.bool_)):
+            continue
+        try:
+            values[row] = float(cell)
+        except OverflowError:
+            values[row] = math.inf
+        except (TypeError, ValueError):
+            if str(cell).strip("<> ").lower() not in _MISSING_TEXT:
+                problems.setdefault(row, f"{name}: {cell!r:.80} is not a number")
+    return values
+
+
+def times(name: str, cells: Cells, zone: tzinfo, problems: Problems) -> Integers:
+    """The field as epoch microseconds. A time without a zone is in `zone`."""
+    micros = _typed_times(cells, zone)
+    if micros is None:
+        micros = np.full(len(cells), NO_TIME)
+        for row, cell in enumerate(cells.tolist() if isinstance(cells, pa.Array) else cells):
+            try:
+                # Beam's Timestamp has `micros`.
+                micros[row] = cell.micros if hasattr(cell, "micros") else to_microseconds(cell, zone)
+            except (TypeError, ValueError, OverflowError) as error:
+                problems.setdefault(row, f"{name}: {error!s:.200}")
+    if micros.min() < _EARLIEST or micros.max() >= _LATEST:
+        for row in np.flatnonzero((micros < _EARLIEST) | (micros >= _LATEST)).tolist():
+            fault = "is missing" if micros[row] == NO_TIME else "is outside the years 1 to 9999"
+            problems.setdefault(row, f"{name}: the time {fault}")
+    return micros
+
+
+def _typed_times(cells: Cells, zone: tzinfo) -> Integers | None:
+    """The usual forms, a whole column at once."""
+    if not isinstance(cells, pa.Array):
+        if len(cells) < 16 or set(map(type, cells)) not in ({str}, {int}):
+            return None
+        try:
+            cells = pa.array(cells)
+        except (OverflowError, UnicodeError):
+            return None
+    with suppress(pa.ArrowInvalid):
+        if pa.types.is_integer(cells.type) and not cells.null_count:
+            epoch = cells.to_numpy().astype(np.int64)
+            if 0 <= epoch.min() <= epoch.max() < _LATEST // 1000:
+                return epoch * np.where(epoch > _MAX_EPOCH_SECONDS, 1000, 10**6)
+        if pa.types.is_string(cells.type):
+            cells = cells.cast(pa.timestamp("us", "UTC"))
+        if pa.types.is_timestamp(cells.type):
+            if cells.type.tz is None and str(zone) != "UTC":
+                cells = pc.assume_timezone(cells, str(zone))
+            micros = cells.cast(pa.timestamp("us", cells.type.tz), safe=False).view(pa.int64())
+            return (micros.fill_null(NO_TIME) if micros.null_count else micros).to_numpy()
+    return None
+
+
+def keys(name: str, cells: Cells, problems: Problems) -> tuple[list[str], Integers]:
+    """The distinct keys as text, and each event's position among them."""
+    position: dict[str, int] = {}
+    if isinstance(cells, pa.Array) and not pa.types.is_nested(cells.type):
+        encoded = cells.dictionary_encode()
+        distinct = [*encoded.dictionary.tolist(), None]
+        positions = np.array([position.setdefault(to_category(key) or "", len(position)) for key in distinct])
+        codes = positions[encoded.indices.cast(pa.int64()).fill_null(len(distinct) - 1).to_numpy()]
+    else:
+        texts = (key if type(key) is str else to_category(key) or "" for key in objects(cells))
+        codes = np.array([position.setdefault(key, len(position)) for key in texts])
+    if "" in position:
+        for row in np.flatnonzero(codes == position[""]).tolist():
+            problems.setdefault(row, f"{name}: the key is missing")
+    return list(position), codes
+
+
+def carried(cells: Cells) -> Column:
+    """A field that is only copied into records."""
+    if not isinstance(cells, pa.Array):
+        return objects(cells if set(map(type, cells)) <= {str, type(None)} else [*map(plain, cells)])
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return cells
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        return cells.cast(kind)
+    return carried(cells.tolist())

@@ -1,0 +1,107 @@
+"""What runs on one key's events. Beam batch, Beam streaming and `watch` know only this interface."""
+
+from functools import lru_cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from isoline.models.blocks import Block
+from isoline.models.records import EventTable, Output
+from isoline.models.rows import NO_TIME
+from isoline.models.spec import EventSpec
+from isoline.models.state import Saveable, State, StateError, pack, unpack
+
+
+class KeyProcessor(Saveable):
+    """Counts a key's events and marks the late ones. A subclass adds the models.
+
+    The results do not depend on how the events are cut into blocks, or on a save and restore in between.
+    """
+
+    spec_class: ClassVar[type[EventSpec]]
+    model_sections: ClassVar[tuple[str, ...]]  # the parts of the spec that a saved model was built with
+
+    def __init__(
+        self, spec: Any, key: str = "", shard: int | None = None, state: State | None = None
+    ) -> None:
+        self.spec, self.key, self.shard = spec, key, shard
+        self.stream = key if shard is None else f"{key}#{shard}"
+        self.seen: int = state["seen"] if state else 0
+        self.latest_time: int = state["latest_time"] if state else NO_TIME
+
+    def process(self, block: Block) -> Output:
+        """Answer and then learn each event, in the order given."""
+        raise NotImplementedError
+
+    def finish(self) -> Output:
+        """The records that are due because no more events will come."""
+        return Output()
+
+    @property
+    def revision(self) -> Any:
+        """Changes whenever `get_state()["fitted"]` does."""
+        raise NotImplementedError
+
+    def get_state(self) -> State:
+        state = {"key": self.key, "shard": self.shard, "seen": self.seen, "latest_time": self.latest_time}
+        return state | {"fitted": {"spec": self.spec.model_dump_json()}}
+
+    def small_bytes(self) -> bytes:
+        """The part of the state that changes with every event."""
+        state = self.get_state()
+        del state["fitted"]
+        return pack(f"{type(self).__name__}.small", state)
+
+    def large_bytes(self) -> bytes:
+        """The part of the state that changes only when `revision` does."""
+        return pack(f"{type(self).__name__}.large", self.get_state()["fitted"])
+
+    @classmethod
+    def state_from_parts(cls, small: bytes, large: bytes) -> State:
+        return unpack(f"{cls.__name__}.small", small) | {"fitted": unpack(f"{cls.__name__}.large", large)}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(_parsed(cls.spec_class, state["fitted"]["spec"]), state["key"], state["shard"], state)
+
+    @classmethod
+    def restore(cls, spec: EventSpec, state: State) -> Self:
+        """Carry on from saved state in a job with `spec`. Raises `StateError` if its models differ."""
+        cls.check_state(spec, state)
+        return cls(spec, state["key"], state["shard"], state)
+
+    @classmethod
+    def check_state(cls, spec: EventSpec, state: State) -> None:
+        """Raise `StateError` if the state was learned with other features or options than `spec` has."""
+        saved = _parsed(cls.spec_class, state["fitted"]["spec"])
+        if saved.features and spec.features and set(saved.features) != set(spec.features):
+            raise StateError(
+                f"the saved model has the features {list(saved.features)}, not {list(spec.features)}"
+            )
+        for section in cls.model_sections:
+            before, now = getattr(saved, section), getattr(spec, section)
+            if before is None or now is None or before == now:
+                continue
+            for name, value in before:
+                if name != "time" and value != getattr(now, name):
+                    raise StateError(
+                        f"the saved model has {section}.{name} = {value!r:.80}, not {getattr(now, name)!r:.80}: "
+                        "set the same value, or start without it"
+                    )
+
+    def _count(self, block: Block, answers: dict[str, np.ndarray]) -> EventTable:
+        """An event is late if the model has already learned from a later one."""
+        times = block.rows.times
+        if times is None:
+            late = np.zeros(len(block), bool)
+        else:
+            latest = np.maximum(np.maximum.accumulate(times), self.latest_time)
+            late, self.latest_time = times < latest, int(latest[-1])
+        table = EventTable(self.key, self.stream, self.seen + 1, block, answers | {"late": late})
+        self.seen += len(block)
+        return table
+
+
+@lru_cache(maxsize=16)
+def _parsed(spec_class: type[EventSpec], text: str) -> EventSpec:
+    return spec_class.model_validate_json(text)

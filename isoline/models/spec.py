@@ -1,0 +1,81 @@
+"""What to read from events and what to run on each key. Imports neither river, Numba nor Beam."""
+
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from isoline.models.drift_options import DriftOptions
+from isoline.models.options import MAX_FEATURES, ContextOptions, DetectorOptions
+
+if TYPE_CHECKING:
+    from isoline.models.monitor import KeyMonitor
+    from isoline.models.processor import KeyProcessor
+
+
+class EventSpec(BaseModel):
+    """The part that each field of an event plays. A subclass adds what is run on each key's events."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    outputs: ClassVar[tuple[str, ...]] = ()  # the kinds of record besides the one for every event
+
+    key: str | None = Field(None, description="The field that tells streams apart: one model per value.")
+    time: str | None = Field(None, description="The field with the event's time. Default: input order.")
+    features: tuple[str, ...] | None = Field(
+        None, min_length=1, max_length=MAX_FEATURES, description="Default: every other numeric field."
+    )
+    ignore: tuple[str, ...] = Field((), description="Fields that are not features.")
+    keep: tuple[str, ...] = Field((), description="Fields to copy into the records. They are not features.")
+    label: str | None = Field(None, description="The field with the true answer. It is not a feature.")
+
+    @model_validator(mode="after")
+    def _features_play_no_other_part(self) -> Self:
+        parts = {self.key: "the key", self.time: "the time", self.label: "the label"}
+        parts |= dict.fromkeys(self.ignore, "ignored")
+        for name in self.features or ():
+            if name in parts:
+                raise ValueError(f"{name!r} is {parts[name]}, so take it out of features")
+        return self
+
+    @property
+    def context(self) -> ContextOptions:
+        """The model's options that bear on reading: categorical fields, and the zone of naive times."""
+        raise NotImplementedError
+
+    def processor_class(self) -> type["KeyProcessor"]:
+        raise NotImplementedError
+
+
+class MonitorSpec(EventSpec):
+    """A detector, incidents and drift for each key."""
+
+    outputs: ClassVar[tuple[str, ...]] = ("alarms", "incidents", "drift", "fits")
+
+    detector: DetectorOptions = Field(default_factory=DetectorOptions)
+    drift: DriftOptions | None = Field(
+        default_factory=DriftOptions, description="null turns drift detection off."
+    )
+    on_drift: Literal["report", "adapt"] = Field(
+        "report", description="adapt: the detector forgets the old regime after a drift."
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.on_drift == "adapt" and self.drift is None:
+            raise ValueError("on_drift: adapt needs drift detection, which drift: null turns off")
+        if self.time is None:
+            self.time = self.detector.time
+        if self.detector.seasonality and self.time is None:
+            raise ValueError("seasonality needs the events' time: set time")
+        if self.drift is not None and self.drift.duration and self.time is None:
+            raise ValueError("a drift window of time needs the events' time: set time")
+        return self
+
+    @property
+    def context(self) -> ContextOptions:
+        return self.detector
+
+    def processor_class(self) -> type["KeyMonitor"]:
+        from isoline.models.monitor import KeyMonitor
+
+        return KeyMonitor
