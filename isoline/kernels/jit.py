@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ENTRY_POINTS: dict[Any, Callable[..., Any]] = {}
 
 
 def _compile(function: Function, **options: Any) -> Function:
@@ -24,3 +27,24 @@ def compiled(function: Function) -> Function:
 def vectorised(function: Function) -> Function:
     """Compile with fast math, which lets sums vectorise. The input must be finite."""
     return _compile(function, fastmath=True)
+
+
+def per_event(function: Function) -> Function:
+    """Like `compiled`, for code that allocates nothing and so can skip reference counting."""
+    return _compile(function, fastmath=False, _nrt=False)
+
+
+def inner_loop(function: Function) -> Function:
+    """Like `vectorised`, for code that allocates nothing and so can skip reference counting."""
+    return _compile(function, fastmath=True, _nrt=False)
+
+
+def bind(function: Any, *arguments: Any, rest: tuple[Any, ...]) -> Callable[..., Any]:
+    """Fix the first arguments of a compiled function, and skip Numba's type dispatch on each call.
+
+    Dispatch costs more than scoring an event. The price: a function has one signature, taken from
+    the first `arguments` and the examples in `rest`, and nothing checks that later ones keep to it.
+    """
+    if function not in _ENTRY_POINTS:
+        _ENTRY_POINTS[function] = function.compile(tuple(map(numba.typeof, (*arguments, *rest))))
+    return partial(_ENTRY_POINTS[function], *arguments)

@@ -1,0 +1,124 @@
+"""Sums of Gaussian kernels, in float32 and in the log domain.
+
+Coordinates are stretched so that the kernel is 2**-(squared distance), and centres are stored feature by
+feature, so that every inner loop runs over contiguous memory.
+"""
+
+import math
+
+import numpy as np
+from numpy import float32 as f32
+
+from isoline.kernels.arrays import Floats, Singles
+from isoline.kernels.fastmath import LOG2_E, exp2
+from isoline.kernels.jit import inner_loop, per_event
+
+FAR = f32(1e36)  # A squared distance that takes a centre out of a sum.
+_LANES = 64  # Padding to whole vectors saves each loop its scalar remainder.
+
+
+def stretch_for(sigma: float) -> float:
+    """The factor on coordinates that turns exp(-r²/2σ²) into 2**-r²."""
+    return math.sqrt(LOG2_E / 2) / sigma
+
+
+def log_volume(sigma: float, dimension: int) -> float:
+    """log (√(2π)σ)^d: the integral of the unnormalised kernel."""
+    return dimension * math.log(math.sqrt(2 * math.pi) * sigma)
+
+
+def as_centres(points: Singles, coefficients: Floats | None = None) -> Singles:
+    """Lay out (n, d) stretched points as (d + 1, padded n). The last row is -log2 of the coefficients."""
+    count, dimension = points.shape
+    padded = max(-(-count // _LANES), 1) * _LANES
+    # Vector loads that straddle cache lines take twice as long.
+    memory = np.zeros((dimension + 1) * padded + 16, f32)
+    start = -memory.ctypes.data % 64 // 4
+    centres = memory[start : start + (dimension + 1) * padded].reshape(dimension + 1, padded)
+    centres[:-1, :count] = points.T
+    centres[-1, count:] = FAR
+    if coefficients is not None:
+        centres[-1, :count] = -np.log2(coefficients)
+    return centres
+
+
+@inner_loop
+def fill_exponents(point: Singles, centres: Singles, out: Singles) -> None:
+    """out[i] = |point - centre i|² - log2(coefficient i)."""
+    dimension, count = centres.shape[0] - 1, centres.shape[1]
+    for i in range(count):
+        out[i] = centres[dimension, i]
+    # Four features a pass cut the traffic to `out`.
+    for j in range(0, dimension - 3, 4):
+        a, b, c, d = point[j], point[j + 1], point[j + 2], point[j + 3]
+        first, second, third, fourth = centres[j], centres[j + 1], centres[j + 2], centres[j + 3]
+        for i in range(count):
+            p, q, r, s = first[i] - a, second[i] - b, third[i] - c, fourth[i] - d
+            out[i] += p * p + q * q + r * r + s * s
+    for j in range(dimension - dimension % 4, dimension):
+        add_feature(point[j], centres[j], out)
+
+
+@inner_loop
+def add_feature(value: f32, coordinates: Singles, out: Singles) -> None:
+    """Add one feature's share to the squared distances in `out`."""
+    for i in range(len(coordinates)):
+        difference = coordinates[i] - value
+        out[i] += difference * difference
+
+
+@inner_loop
+def smallest(exponents: Singles, count: int) -> f32:
+    least = FAR
+    for i in range(count):
+        least = exponents[i] if exponents[i] < least else least
+    return least
+
+
+@inner_loop
+def _shifted_sum(exponents: Singles, count: int, shift: f32) -> f32:
+    total = f32(0.0)
+    for i in range(count):
+        total += exp2(shift - exponents[i])
+    return total
+
+
+@per_event
+def log2_sum(exponents: Singles, count: int) -> float:
+    """log2 Σ 2**-exponents[i], however small. Coefficients must be below 2**100."""
+    total = _shifted_sum(exponents, count, f32(0.0))
+    if total > 2.0**-60:
+        return math.log2(total)
+    shift = smallest(exponents, count)
+    return math.log2(_shifted_sum(exponents, count, shift)) - np.float64(shift)
+
+
+@inner_loop
+def weighted_sum(exponents: Singles, coefficients: Singles) -> float:
+    """Σ coefficients[i] · 2**-exponents[i], for coefficients of either sign."""
+    total = f32(0.0)
+    for i in range(len(coefficients)):
+        total += coefficients[i] * exp2(-exponents[i])
+    return np.float64(total)
+
+
+@per_event
+def _fill_sums(
+    points: Singles, centres: Singles, coefficients: Singles, scratch: Singles, out: Floats
+) -> None:
+    for i in range(len(points)):
+        fill_exponents(points[i], centres, scratch)
+        out[i] = weighted_sum(scratch, coefficients)
+
+
+def gaussian_sums(points: Floats, centres: Floats, coefficients: Floats, sigma: float) -> Floats:
+    """Σᵢ coefficients[i] · exp(-|x - centres[i]|²/2σ²) at each of the (n, d) points x."""
+    out, size = np.zeros(len(points)), np.abs(coefficients).max(initial=0.0)
+    if size > 0:
+        origin, stretch = np.median(centres, axis=0), stretch_for(sigma)
+        laid_out = as_centres(((centres - origin) * stretch).astype(f32))
+        padded = np.zeros(laid_out.shape[1], f32)
+        padded[: len(centres)] = coefficients / size
+        stretched = np.ascontiguousarray(np.clip((points - origin) * stretch, -1e15, 1e15), f32)
+        _fill_sums(stretched, laid_out, padded, np.empty_like(padded), out)
+    return out * size

@@ -1,0 +1,130 @@
+"""From events (dicts, arrays, tables) to the columns that a model sees."""
+
+import struct
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from isoline.kernels.arrays import Floats
+from isoline.kernels.context import CATEGORY_COLUMNS
+from isoline.models.context import Context
+from isoline.models.options import MAX_FEATURES
+from isoline.models.rows import (
+    NO_TIME,
+    Rows,
+    array_to_rows,
+    table_to_rows,
+    to_category,
+    to_microseconds,
+    to_number,
+)
+from isoline.models.state import State
+
+
+class Features:
+    """Gives each feature a fixed place, in order of first learning. Places are added, never moved.
+
+    A gap, or a value that is not a number, becomes NaN; kernels treat infinity as a gap too. `names` are
+    the numeric features, `columns` name the output, and `sources` say which field each column came from.
+    """
+
+    def __init__(
+        self,
+        time: str | None = None,
+        seasonality: str | None = None,
+        timezone: str = "UTC",
+        lags: int = 0,
+        categorical: Sequence[str] = (),
+    ) -> None:
+        if seasonality and time is None:
+            raise ValueError("seasonality needs `time`, the name of the field that holds each event's time")
+        self._time, self._seasonal, self._zone = time, bool(seasonality), ZoneInfo(timezone)
+        self._lags, self._categorical = lags, tuple(categorical)
+        self._reserved = {time, *categorical}
+        has_context = seasonality or lags or categorical
+        self._context = Context(seasonality, self._zone, lags, self._categorical) if has_context else None
+        self._lay_out([])
+
+    def vector(self, x: Mapping[Any, Any], learn: bool) -> Floats:
+        """One event's columns, in a buffer that the next call reuses."""
+        try:
+            if len(x) != self._fields:
+                raise KeyError
+            self._pack(self._bytes, 0, *self._get(x))
+        except (KeyError, struct.error, OverflowError):
+            self._fill_irregular(x, learn)
+        if self._context is None:
+            return self._values
+        time = to_microseconds(x.get(self._time), self._zone) if self._seasonal else NO_TIME
+        categories = [to_category(x.get(name)) for name in self._categorical]
+        return self._context.vector(self._values[None], time, categories, learn)
+
+    def rows(self, X: Any) -> Rows:
+        """A `Rows`, a 2-D array, or a pandas, polars or Arrow table as `Rows`."""
+        if isinstance(X, Rows):
+            return X
+        if hasattr(X, "columns"):
+            return table_to_rows(X, self._time, self._zone if self._seasonal else None, self._categorical)
+        if self._seasonal or self._categorical:
+            raise ValueError("seasonality and categorical need named columns: pass a table, not an array")
+        return array_to_rows(X, self.names)
+
+    def matrix(self, X: Any, learn: bool) -> Floats:
+        """The (n, width) columns of a block. It may be the caller's own array: do not write to it."""
+        rows = self.rows(X)
+        values = np.ascontiguousarray(rows.values, np.float64)
+        if rows.names != self.names:
+            if learn:
+                self._register(rows.names)
+            if rows.names != self.names:
+                known = [j for j, name in enumerate(rows.names) if name in self._places]
+                values = np.full((len(rows), len(self.names)), np.nan)
+                values[:, [self._places[rows.names[j]] for j in known]] = rows.values[:, known]
+        return values if self._context is None else self._context.matrix(values, rows, learn)
+
+    def get_state(self) -> State:
+        return {"names": list(self.names), "context": self._context and self._context.get_state()}
+
+    def set_state(self, state: State) -> None:
+        self._lay_out([tuple(name) if isinstance(name, list) else name for name in state["names"]])
+        if self._context is not None:
+            self._context.set_state(state["context"])
+
+    def _fill_irregular(self, x: Mapping[Any, Any], learn: bool) -> None:
+        if learn and not x.keys() <= self._known:
+            self._register(x)
+        if type(x) is dict:  # Looking up a missing name would change a defaultdict.
+            self._fields = len(self.names) + sum(name in x for name in self._reserved) if self.names else -1
+        cells = [cell if type(cell) is float else to_number(cell) for cell in map(x.get, self.names)]
+        self._values[:] = cells
+
+    def _register(self, names: Iterable[Hashable]) -> None:
+        new = [name for name in names if name not in self._known]
+        if new:
+            self._lay_out([*self.names, *new])
+            if self._context is not None:
+                self._context.widen(len(self.names))
+
+    def _lay_out(self, names: list[Hashable]) -> None:
+        width = CATEGORY_COLUMNS * len(self._categorical) + len(names) * (self._lags + 1)
+        if width > MAX_FEATURES:
+            raise ValueError(f"{width} features, lags included, is over the limit of {MAX_FEATURES}")
+        self.names, self.width = tuple(names), width
+        parts: list[tuple[Hashable, int]] = [
+            (c, k) for c in self._categorical for k in range(CATEGORY_COLUMNS)
+        ]
+        parts += [(name, lag) for name in names for lag in range(self._lags + 1)]
+        self.sources = [source for source, _ in parts]
+        self.columns = [f"{source}[{k}]" if k else str(source) for source, k in parts]
+        self._places = {name: j for j, name in enumerate(names)}
+        self._known = {*names, *self._reserved}
+        # The usual event has exactly the known fields, and is copied without a Python loop. The first name
+        # is fetched twice so that `itemgetter` returns a tuple even for one feature.
+        self._fields = -1
+        self._get = itemgetter(*names, *names[:1]) if names else itemgetter(0)
+        self._pack = struct.Struct(f"{len(names) + 1}d").pack_into
+        self._bytes = bytearray(8 * (len(names) + 1))
+        self._values = np.frombuffer(self._bytes, count=len(names))
