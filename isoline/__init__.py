@@ -7,10 +7,16 @@ if TYPE_CHECKING:
     from isoline.models.classifier import KernelClassifier
     from isoline.models.detector import LevelSetDetector
     from isoline.models.drift import L2Drift
+    from isoline.models.stream_monitor import StreamMonitor
 
-__all__ = ["KernelClassifier", "L2Drift", "LevelSetDetector"]
+__all__ = ["KernelClassifier", "L2Drift", "LevelSetDetector", "StreamMonitor"]
 
-_MODULES = {"KernelClassifier": "classifier", "L2Drift": "drift", "LevelSetDetector": "detector"}
+_MODULES = {
+    "KernelClassifier": "classifier",
+    "L2Drift": "drift",
+    "LevelSetDetector": "detector",
+    "StreamMonitor": "stream_monitor",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,9 @@
 """One key's events on their way to its model: joining blocks, putting them in order, and their bytes."""
 
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,10 +11,13 @@ import pyarrow as pa
 
 from isoline.kernels.arrays import Integers
 from isoline.models.rows import Rows
-from isoline.models.state import State
+from isoline.models.state import pack, unpack
 
 # Arrow input keeps its types; Python values, which need not share one, stay in an array of objects.
 Column: TypeAlias = np.ndarray | pa.Array
+
+STAMP = "_stamp"  # a carried column that a stream uses while events wait; it is not part of them
+CHUNK_ROWS = 2**16
 
 
 @dataclass(slots=True)
@@ -40,8 +44,19 @@ class Block:
             {name: column.take(indices) for name, column in self.carried.items()},
         )
 
-    def in_order(self) -> "Block":
-        """Sorted by time, then by place in the input. The order of arrival counts only if neither is known."""
+    def without_empty_features(self) -> "Block":
+        """Leave out the features that only other events have."""
+        rows = self.rows
+        used = ~np.isnan(rows.values).all(axis=0)
+        if used.all():
+            return self
+        narrow = replace(
+            rows, names=tuple(compress(rows.names, used)), values=rows.values.compress(used, axis=1)
+        )
+        return Block(narrow, self.carried)
+
+    def in_order(self, arrival_breaks_ties: bool = False) -> "Block":
+        """Sorted by time, then by place in the input. With neither, the order stays as it is."""
         times, placed = self.rows.times, "row" in self.carried
         if len(self) < 2 or (times is None and not placed):
             return self
@@ -49,10 +64,10 @@ class Block:
             if (times[1:] > times[:-1]).all():
                 return self
             order = np.argsort(times, kind="stable")
-            if np.diff(times[order]).all():
+            if np.diff(times[order]).all() or (arrival_breaks_ties and not placed):
                 return self.take(order)
         # Sorting ties by value would invent a trend, so without places they go by a hash.
-        criteria = [_ranks(self.carried[name]) for name in ("row", "source") if name in self.carried]
+        criteria = [*map(_ranks, _place(self).values())]
         if not placed:
             criteria.insert(0, self.hashes())
         order = np.lexsort(criteria if times is None else [*criteria, times])
@@ -68,24 +83,22 @@ class Block:
         for name, column in others.items():
             if name == "row":
                 total += _mix(_ranks(column).astype(np.uint64))
-            elif name != "source":
+            elif name not in ("source", STAMP):
                 cells = [0 if cell is None else _text_hash((name, cell)) for cell in objects(column)]
                 total += _mix(np.array(cells, np.uint64))
         return _mix(total)
 
-    def get_state(self) -> State:
+    def to_bytes(self) -> bytes:
+        """In the format of saved state, since a stream's checkpoint holds the events that wait."""
         rows = self.rows
-        return {
-            "names": rows.names,
-            "values": rows.values,
-            "times": rows.times,
-            "categories": {name: list(column) for name, column in rows.categories.items()},
-            "order": list(self.carried),
-            "carried": {name: _column_state(column) for name, column in self.carried.items()},
-        }
+        state = {"names": rows.names, "values": rows.values, "times": rows.times}
+        state["categories"] = {name: list(column) for name, column in rows.categories.items()}
+        state["carried"] = {name: _column_state(column) for name, column in self.carried.items()}
+        return pack("Block", state | {"order": list(self.carried)})
 
     @classmethod
-    def from_state(cls, state: State) -> "Block":
+    def from_bytes(cls, data: bytes) -> "Block":
+        state = unpack("Block", data)
         rows = Rows(tuple(state["names"]), state["values"], state["times"], state["categories"])
         return cls(rows, {name: _restored_column(state["carried"][name]) for name in state["order"]})
 
@@ -116,6 +129,37 @@ def join(blocks: Sequence[Block]) -> Block:
         for name in dict.fromkeys(name for block in blocks for name in block.carried)
     }
     return Block(Rows(names, values, np.concatenate(timed) if timed else None, categories), carried)
+
+
+def ordered_chunks(blocks: list[Block]) -> Iterator[Block]:
+    """The events of `join(blocks).in_order()` in chunks, without a copy of them all. Reuses the list."""
+    if sum(map(len, blocks)) <= CHUNK_ROWS:
+        yield join(blocks).in_order()
+        return
+    positions = _positions(blocks)
+    for i, position in enumerate(positions):
+        if (position[1:] < position[:-1]).any():
+            order = np.argsort(position, kind="stable")
+            blocks[i], positions[i] = blocks[i].take(order), position[order]
+    bounds = np.unique(np.sort(np.concatenate(positions))[::CHUNK_ROWS])
+    cuts = np.array([[*position.searchsorted(bounds), len(position)] for position in positions])
+    for starts, ends in pairwise(cuts.T):
+        yield join([blocks[i][starts[i] : ends[i]] for i in np.flatnonzero(ends > starts)]).in_order()
+
+
+def _positions(blocks: list[Block]) -> list[Integers]:
+    """A number for each event, such that a smaller one comes earlier."""
+    if timed := [block.rows.times for block in blocks if block.rows.times is not None]:
+        return timed
+    positions = np.arange(sum(map(len, blocks)))
+    if all("row" in block.carried for block in blocks):
+        places = join([Block(Rows((), block.rows.values[:, :0]), _place(block)) for block in blocks]).carried
+        positions[np.lexsort([_ranks(column) for column in places.values()])] = positions.copy()
+    return np.split(positions, np.cumsum([*map(len, blocks)])[:-1])
+
+
+def _place(block: Block) -> dict[str, Column]:
+    return {name: block.carried[name] for name in ("row", "source") if name in block.carried}
 
 
 def objects(cells: Any) -> np.ndarray:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from isoline.kernels.arrays import Floats, Integers
 from isoline.models.blocks import Column, objects
-from isoline.models.records import plain
+from isoline.models.records import EARLIEST, LATEST, plain
 from isoline.models.rows import NO_TIME, to_category, to_microseconds
 
 Cells: TypeAlias = Sequence[Any] | pa.Array
@@ -22,7 +22,6 @@ Problems: TypeAlias = dict[int, str]  # row: the first reason to reject it
 
 _NUMBERS = frozenset({float, int, bool, type(None), np.float64})
 _MISSING_TEXT = frozenset({"", "na", "n/a", "null", "none"})
-_EARLIEST, _LATEST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6  # the years 1 to 9999
 _MAX_EPOCH_SECONDS = 2e10  # larger numbers are milliseconds
 
 
@@ -68,8 +67,8 @@ def times(name: str, cells: Cells, zone: tzinfo, problems: Problems) -> Integers
                 micros[row] = cell.micros if hasattr(cell, "micros") else to_microseconds(cell, zone)
             except (TypeError, ValueError, OverflowError) as error:
                 problems.setdefault(row, f"{name}: {error!s:.200}")
-    if micros.min() < _EARLIEST or micros.max() >= _LATEST:
-        for row in np.flatnonzero((micros < _EARLIEST) | (micros >= _LATEST)).tolist():
+    if micros.min() < EARLIEST or micros.max() >= LATEST:
+        for row in np.flatnonzero((micros < EARLIEST) | (micros >= LATEST)).tolist():
             fault = "is missing" if micros[row] == NO_TIME else "is outside the years 1 to 9999"
             problems.setdefault(row, f"{name}: the time {fault}")
     return micros
@@ -87,7 +86,7 @@ def _typed_times(cells: Cells, zone: tzinfo) -> Integers | None:
     with suppress(pa.ArrowInvalid):
         if pa.types.is_integer(cells.type) and not cells.null_count:
             epoch = cells.to_numpy().astype(np.int64)
-            if 0 <= epoch.min() <= epoch.max() < _LATEST // 1000:
+            if 0 <= epoch.min() <= epoch.max() < LATEST // 1000:
                 return epoch * np.where(epoch > _MAX_EPOCH_SECONDS, 1000, 10**6)
         if pa.types.is_string(cells.type):
             cells = cells.cast(pa.timestamp("us", "UTC"))
@@ -99,9 +98,8 @@ def _typed_times(cells: Cells, zone: tzinfo) -> Integers | None:
     return None
 
 
-def keys(name: str, cells: Cells, problems: Problems) -> tuple[list[str], Integers]:
-    """The distinct keys as text, and each event's position among them."""
-    position: dict[str, int] = {}
+def keys(name: str, cells: Cells, position: dict[str, int], problems: Problems) -> Integers:
+    """The position of each event's key, as text, among the known ones. New keys are added."""
     if isinstance(cells, pa.Array) and not pa.types.is_nested(cells.type):
         encoded = cells.dictionary_encode()
         distinct = [*encoded.dictionary.tolist(), None]
@@ -113,7 +111,7 @@ def keys(name: str, cells: Cells, problems: Problems) -> tuple[list[str], Intege
     if "" in position:
         for row in np.flatnonzero(codes == position[""]).tolist():
             problems.setdefault(row, f"{name}: the key is missing")
-    return list(position), codes
+    return codes
 
 
 def carried(cells: Cells) -> Column:

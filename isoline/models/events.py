@@ -1,9 +1,8 @@
 """From events, as dicts or an Arrow batch, to a block for each key and a record for each unusable row."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
 from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo
 
@@ -12,10 +11,10 @@ import pyarrow as pa
 
 from isoline.kernels.arrays import Integers
 from isoline.models import cells
-from isoline.models.blocks import Block, Column, join, objects
+from isoline.models.blocks import STAMP, Block, Column, join, objects
 from isoline.models.cells import Cells, Problems
 from isoline.models.options import MAX_FEATURES
-from isoline.models.records import Record, carried_name
+from isoline.models.records import Record, carried_name, rejection
 from isoline.models.rows import Rows, to_category
 from isoline.models.spec import EventSpec
 
@@ -30,40 +29,74 @@ def split_events(spec: EventSpec, events: Events) -> tuple[dict[str, Block], lis
 
     The fields `_source` and `_row` say where an event came from. Nested fields have dotted names.
     """
-    if len(events) == 0:
-        return {}, []
-    is_arrow = isinstance(events, pa.RecordBatch | pa.Table)
-    if not is_arrow and len(events) > 1 and len(set(chain.from_iterable(events))) > MAX_FEATURES:
-        return _split_halves(spec, events)
-    fields = _arrow_fields(events) if is_arrow else _dict_fields(events, spec.keep)
-    problems: Problems = {}
-    absent = [None] * len(events) if not is_arrow else pa.nulls(len(events))
-    names, codes = cells.keys(spec.key, fields.get(spec.key, absent), problems) if spec.key else ([""], None)
-    block = Block(_rows(spec, fields, absent, problems), _carried(spec, fields, absent))
-    rejected = [_rejection(events, row, problems[row]) for row in sorted(problems)]
-    if problems:
-        usable = np.delete(np.arange(len(events)), list(problems))
-        block, codes = block.take(usable), None if codes is None else codes[usable]
-    if not len(block):
-        return {}, rejected
-    if codes is None or len(names) == 1:
-        return {names[0]: block}, rejected
-    return {names[code]: part for code, part in group(block, codes).items()}, rejected
+    splitter = Splitter(spec)
+    rejected = splitter.add(events)
+    return splitter.take(), rejected
+
+
+class Splitter:
+    """Gathers batches of events before splitting them by key, so that many keys still get large blocks."""
+
+    def __init__(self, spec: EventSpec) -> None:
+        self.spec = spec
+        self.size = 0  # about the number of values that are held
+        self._codes: dict[str, int] = {}
+        self._pending: list[tuple[Block, Integers]] = []
+
+    def add(self, events: Events, stamps: Integers | None = None) -> list[Record]:
+        """Read the events and return the rejected ones. `stamps` become the carried column `STAMP`."""
+        spec, size = self.spec, len(events)
+        if size == 0:
+            return []
+        if isinstance(events, pa.RecordBatch | pa.Table):
+            fields, absent = _arrow_fields(events), pa.nulls(size)
+        elif size > 1 and len(set(chain.from_iterable(events))) > MAX_FEATURES:
+            # Keys that each have fields of their own would make one table of them all huge.
+            halves = slice(size // 2), slice(size // 2, None)
+            return [
+                r for half in halves for r in self.add(events[half], None if stamps is None else stamps[half])
+            ]
+        else:
+            fields, absent = _dict_fields(events, spec.keep), [None] * size
+        problems: Problems = {}
+        if spec.key:
+            codes = cells.keys(spec.key, fields.get(spec.key, absent), self._codes, problems)
+        else:
+            codes = np.full(size, self._codes.setdefault("", 0))
+        block = Block(_rows(spec, fields, absent, problems), _carried(spec, fields, absent))
+        if stamps is not None:
+            block.carried[STAMP] = stamps
+        if problems:
+            usable = np.delete(np.arange(size), list(problems))
+            block, codes = block.take(usable), codes[usable]
+        if len(block):
+            self._pending.append((block, codes))
+            self.size += block.rows.values.size + len(block) * (1 + len(block.carried))
+        return [_rejection(events, row, problems[row]) for row in sorted(problems)]
+
+    def take(self) -> dict[str, Block]:
+        """Each key's events since the last call."""
+        keys, pending = list(self._codes), self._pending
+        self.size, self._codes, self._pending = 0, {}, []
+        parts: dict[str, list[Block]] = {}
+        for _, alike in groupby(pending, lambda entry: entry[0].rows.names):
+            blocks, codes = zip(*alike, strict=True)
+            block = join(blocks)
+            sparse = self.spec.features is None and np.isnan(block.rows.values).any()
+            for code, part in group(block, np.concatenate(codes)).items():
+                parts.setdefault(keys[code], []).append(part.without_empty_features() if sparse else part)
+        return {key: join(blocks) for key, blocks in parts.items()}
 
 
 def group(block: Block, codes: Integers) -> dict[int, Block]:
     """The events with each code, in their order."""
     counts = np.bincount(codes)
+    if counts[-1] == len(codes):
+        return {len(counts) - 1: block}
     # NumPy sorts 16-bit integers by radix.
     block = block.take(np.argsort(codes.astype(np.uint16) if len(counts) < 2**16 else codes, kind="stable"))
     bounds = pairwise([0, *np.cumsum(counts).tolist()])
     return {code: block[start:end] for code, (start, end) in enumerate(bounds) if end > start}
-
-
-def rejection(source: str | None, row: int | None, reason: str, text: str) -> Record:
-    """The record of an unusable row, whose content is `text`."""
-    digest = hashlib.blake2b(repr((source, row, text)).encode(), digest_size=12).hexdigest()
-    return {"id": digest, "source": source, "row": row, "reason": reason, "record": text}
 
 
 def _rejection(events: Events, row: int, reason: str) -> Record:
@@ -73,34 +106,6 @@ def _rejection(events: Events, row: int, reason: str) -> Record:
     content = {str(name): value for name, value in event.items() if name not in (SOURCE, ROW)}
     return rejection(
         event.get(SOURCE), event.get(ROW), reason, json.dumps(content, default=str, skipkeys=True)
-    )
-
-
-def _split_halves(spec: EventSpec, events: Events) -> tuple[dict[str, Block], list[Record]]:
-    """Keys that each have fields of their own would make one table of them all huge."""
-    middle = len(events) // 2
-    (blocks, rejected), (later, more) = (
-        split_events(spec, events[:middle]),
-        split_events(spec, events[middle:]),
-    )
-    for key, block in later.items():
-        blocks[key] = (
-            join([without_empty_features(blocks[key]), without_empty_features(block)])
-            if key in blocks
-            else block
-        )
-    return blocks, rejected + more
-
-
-def without_empty_features(block: Block) -> Block:
-    """Leave out the features that only other keys have."""
-    rows = block.rows
-    empty = np.isnan(rows.values).all(axis=0)
-    if not empty.any():
-        return block
-    names = tuple(name for name, unused in zip(rows.names, empty, strict=True) if not unused)
-    return Block(
-        Rows(names, rows.values.compress(~empty, axis=1), rows.times, rows.categories), block.carried
     )
 
 

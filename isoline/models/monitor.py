@@ -48,20 +48,6 @@ class KeyMonitor(KeyProcessor):
             own = {name: getattr(spec.drift, name) for name in DriftOptions.model_fields}
             self.drift = L2Drift(**own, **context, time=spec.time)
 
-    def process(self, block: Block) -> Output:
-        rows = block.rows
-        windows = self.drift.update_many(rows) if self.drift is not None else []
-        drift = [self._drift_record(window, rows) for window in windows]
-        adapt = self.spec.on_drift == "adapt"
-        cuts = [self.drift_start + window.seen - self.seen for window in windows if adapt and window.drift]
-        answers, causes, fits = self._detect(rows, cuts)
-        table = self._count(block, answers)
-        alarms = table.to_records(np.flatnonzero(answers["alarm"])) if causes else []
-        for alarm in alarms:
-            alarm["causes"] = [*map(_cause_record, causes[alarm["n"] - table.first_n])]
-        incidents = self.incidents.update(alarms, self.seen)
-        return Output(table, {"alarms": alarms, "incidents": incidents, "drift": drift, "fits": fits})
-
     def finish(self) -> Output:
         return Output(records={"incidents": self.incidents.close()})
 
@@ -77,6 +63,20 @@ class KeyMonitor(KeyProcessor):
                 state[name] = model.get_state()
                 state["fitted"][name] = state[name].pop("fitted")
         return state
+
+    def _answer(self, block: Block) -> Output:
+        rows = block.rows
+        windows = self.drift.update_many(rows) if self.drift is not None else []
+        drift = [self._drift_record(window, rows) for window in windows]
+        adapt = self.spec.on_drift == "adapt"
+        cuts = [self.drift_start + window.seen - self.seen for window in windows if adapt and window.drift]
+        answers, causes, fits = self._detect(rows, cuts)
+        table = self._count(block, answers)
+        alarms = table.to_records(np.flatnonzero(answers["alarm"])) if causes else []
+        for alarm in alarms:
+            alarm["causes"] = [*map(_cause_record, causes[alarm["n"] - table.first_n])]
+        incidents = self.incidents.update(alarms, self.seen)
+        return Output(table, {"alarms": alarms, "incidents": incidents, "drift": drift, "fits": fits})
 
     def _detect(
         self, rows: Rows, cuts: list[int]

@@ -1,12 +1,14 @@
 """What runs on one key's events. Beam batch, Beam streaming and `watch` know only this interface."""
 
+import json
+import math
 from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from isoline.models.blocks import Block
-from isoline.models.records import EventTable, Output
+from isoline.models.records import EventTable, Output, Record, iso_time, rejection
 from isoline.models.rows import NO_TIME
 from isoline.models.spec import EventSpec
 from isoline.models.state import Saveable, State, StateError, pack, unpack
@@ -28,10 +30,18 @@ class KeyProcessor(Saveable):
         self.stream = key if shard is None else f"{key}#{shard}"
         self.seen: int = state["seen"] if state else 0
         self.latest_time: int = state["latest_time"] if state else NO_TIME
+        self._names: dict[Any, None] = dict.fromkeys(state["names"]) if state else {}
 
     def process(self, block: Block) -> Output:
         """Answer and then learn each event, in the order given."""
-        raise NotImplementedError
+        names = self._names | dict.fromkeys(block.rows.names)
+        if len(names) <= self.spec.max_features:
+            self._names = names
+            return self._answer(block)
+        block, rejected = self._within_limit(block)
+        output = self._answer(block) if len(block) else Output()
+        output.records["rejected"] = rejected
+        return output
 
     def finish(self) -> Output:
         """The records that are due because no more events will come."""
@@ -44,6 +54,7 @@ class KeyProcessor(Saveable):
 
     def get_state(self) -> State:
         state = {"key": self.key, "shard": self.shard, "seen": self.seen, "latest_time": self.latest_time}
+        state["names"] = list(self._names)
         return state | {"fitted": {"spec": self.spec.model_dump_json()}}
 
     def small_bytes(self) -> bytes:
@@ -66,7 +77,7 @@ class KeyProcessor(Saveable):
 
     @classmethod
     def restore(cls, spec: EventSpec, state: State) -> Self:
-        """Carry on from saved state in a job with `spec`. Raises `StateError` if its models differ."""
+        """Carry on from saved state. Raises `StateError` if `spec` has other models."""
         cls.check_state(spec, state)
         return cls(spec, state["key"], state["shard"], state)
 
@@ -85,9 +96,30 @@ class KeyProcessor(Saveable):
             for name, value in before:
                 if name != "time" and value != getattr(now, name):
                     raise StateError(
-                        f"the saved model has {section}.{name} = {value!r:.80}, not {getattr(now, name)!r:.80}: "
-                        "set the same value, or start without it"
+                        f"the saved model has {section}.{name} = {value!r:.80}, "
+                        f"not {getattr(now, name)!r:.80}: set the same value, or start afresh"
                     )
+
+    def _answer(self, block: Block) -> Output:
+        raise NotImplementedError
+
+    def _within_limit(self, block: Block) -> tuple[Block, list[Record]]:
+        """Reject the events that bring a key one feature too many, so that they cannot stop a stream."""
+        rows, limit, usable, rejected = block.rows, self.spec.max_features, [], []
+        reason = f"its key would have more than {limit} features: name some under features"
+        for row, values in enumerate(rows.values.tolist()):
+            event = {
+                name: value for name, value in zip(rows.names, values, strict=True) if not math.isnan(value)
+            }
+            if len(self._names) + len(event.keys() - self._names.keys()) <= limit:
+                self._names |= dict.fromkeys(event)
+                usable.append(row)
+            else:
+                carried = {name: column[row : row + 1].tolist()[0] for name, column in block.carried.items()}
+                time = None if rows.times is None else iso_time(int(rows.times[row]))
+                text = json.dumps({"key": self.key, "time": time} | event)
+                rejected.append(rejection(carried.get("source"), carried.get("row"), reason, text))
+        return block.take(np.array(usable, np.int64)).without_empty_features(), rejected
 
     def _count(self, block: Block, answers: dict[str, np.ndarray]) -> EventTable:
         """An event is late if the model has already learned from a later one."""

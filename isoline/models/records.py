@@ -1,5 +1,6 @@
 """What comes out: JSON-ready records, the table with a row for every event, and their Arrow schemas."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from isoline.kernels.arrays import Integers
 from isoline.models.blocks import Block, Column
 
 Record: TypeAlias = dict[str, Any]
+
+EARLIEST, LATEST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6  # the years 1 to 9999
 
 _EPOCH = datetime(1970, 1, 1)
 _OWN_FIELDS = frozenset(
@@ -65,6 +68,12 @@ def iso_time(micros: int | None) -> str | None:
 def record_id(stream: str, micros: int | None, n: int) -> str:
     """The time keeps ids apart when an expired key starts to count again."""
     return f"{stream}:{n}" if micros is None else f"{stream}:{n}:{micros}"
+
+
+def rejection(source: str | None, row: int | None, reason: str, text: str) -> Record:
+    """The record of an unusable row, whose content is `text`."""
+    digest = hashlib.blake2b(repr((source, row, text)).encode(), digest_size=12).hexdigest()
+    return {"id": digest, "source": source, "row": row, "reason": reason, "record": text}
 
 
 def carried_name(name: str) -> str:

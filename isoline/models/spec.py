@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from isoline.models.monitor import KeyMonitor
     from isoline.models.processor import KeyProcessor
 
+_CATEGORY_COLUMNS = 4  # as in kernels.context, which would import Numba
+
 
 class EventSpec(BaseModel):
     """The part that each field of an event plays. A subclass adds what is run on each key's events."""
@@ -29,18 +31,28 @@ class EventSpec(BaseModel):
     label: str | None = Field(None, description="The field with the true answer. It is not a feature.")
 
     @model_validator(mode="after")
-    def _features_play_no_other_part(self) -> Self:
+    def _features_are_usable(self) -> Self:
         parts = {self.key: "the key", self.time: "the time", self.label: "the label"}
         parts |= dict.fromkeys(self.ignore, "ignored")
         for name in self.features or ():
             if name in parts:
                 raise ValueError(f"{name!r} is {parts[name]}, so take it out of features")
+        if len(set(self.features or ()) - set(self.context.categorical)) > self.max_features:
+            raise ValueError(
+                f"with these lags and categorical fields, the limit is {self.max_features} features"
+            )
         return self
 
     @property
     def context(self) -> ContextOptions:
         """The model's options that bear on reading: categorical fields, and the zone of naive times."""
         raise NotImplementedError
+
+    @property
+    def max_features(self) -> int:
+        """How many numeric fields one key may have."""
+        context = self.context
+        return (MAX_FEATURES - _CATEGORY_COLUMNS * len(context.categorical)) // (context.lags + 1)
 
     def processor_class(self) -> type["KeyProcessor"]:
         raise NotImplementedError
@@ -79,3 +91,41 @@ class MonitorSpec(EventSpec):
         from isoline.models.monitor import KeyMonitor
 
         return KeyMonitor
+
+
+class RunOptions(BaseModel):
+    """How a job's models are fed, started and ended."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    start_from: str | None = Field(None, description="A folder of saved models to start from.")
+    save_models: str | None = Field(None, description="A folder to save each key's final model in.")
+    shards: int = Field(
+        1, ge=1, le=1024, description="Models per key, each with a random share of its events."
+    )
+    order: Literal["time", "arrival"] = Field(
+        "time", description="Unbounded input: wait for the watermark, or handle events as they come."
+    )
+    allowed_delay: float = Field(
+        0,
+        ge=0,
+        le=1e9,
+        description="Unbounded input: seconds to wait beyond the watermark for earlier events.",
+    )
+    max_buffer: int = Field(
+        100_000, ge=1, description="Unbounded input: the most events of one key that wait for the watermark."
+    )
+    idle_expiry: float | None = Field(
+        None,
+        gt=0,
+        le=1e9,
+        description="Unbounded input: seconds without an event after which a key is forgotten.",
+    )
+
+    @model_validator(mode="after")
+    def _models_are_not_overwritten(self) -> Self:
+        if self.start_from and self.start_from.rstrip("/") == (self.save_models or "").rstrip("/"):
+            raise ValueError(
+                "save_models must differ from start_from: a retry would learn the same events twice"
+            )
+        return self

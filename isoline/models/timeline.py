@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from isoline.models.processor import KeyProcessor
 from isoline.models.records import EventTable, Output, Record, iso_time
 
 MAX_BUCKETS = 1000
@@ -14,15 +15,13 @@ _TOTALS = ("events", "ready", "late", "alarms", "incidents", "drifts", "fits")
 
 
 class Timeline:
-    """Buckets of equally many events, for a key that will have `total` events."""
+    """Buckets of equally many events, for a key that will have at most `total` more events."""
 
-    def __init__(self, total: int) -> None:
-        self.total = total
+    def __init__(self, processor: KeyProcessor, total: int) -> None:
+        self.heading, self.first_n = {"id": processor.stream, "key": processor.key}, processor.seen + 1
         self.width = math.ceil(total / min(MAX_BUCKETS, 4 * math.sqrt(total)))
         self.size = math.ceil(total / self.width)
         self.totals = dict.fromkeys(_TOTALS, 0)
-        self.heading: Record = {}
-        self.first_n = 1
         self.times: np.ndarray | None = None
         self.alarms = np.zeros(self.size, np.int64)
         self.max_score = np.zeros(self.size)
@@ -37,8 +36,6 @@ class Timeline:
         totals["fits"] += len(records.get("fits", ()))
         if table is None:
             return
-        if not self.heading:
-            self.heading, self.first_n = {"id": table.stream, "key": table.key}, table.first_n
         self._add_buckets(table)
         if "label" in table.block.carried:
             self._add_labels(table)
@@ -48,16 +45,16 @@ class Timeline:
 
     def record(self) -> Record:
         """The key's totals, its buckets as parallel lists, and, with a label, its scores by class."""
-        starts = np.arange(self.size) * self.width
-        counts = np.minimum(self.width, self.total - starts)
-        first, last = [[None] * self.size] * 2 if self.times is None else self.times.tolist()
+        starts = np.arange(0, self.totals["events"], self.width)
+        counts, size = np.minimum(self.width, self.totals["events"] - starts), len(starts)
+        first, last = [[None] * size] * 2 if self.times is None else self.times[:, :size].tolist()
         buckets = {
             "start_n": (starts + self.first_n).tolist(),
             "count": counts.tolist(),
             "start": [*map(iso_time, first)],
             "end": [*map(iso_time, last)],
-            "alarms": self.alarms.tolist(),
-            "max_score": self.max_score.tolist(),
+            "alarms": self.alarms[:size].tolist(),
+            "max_score": self.max_score[:size].tolist(),
         }
         features = [
             {
@@ -66,7 +63,9 @@ class Timeline:
                 "mean": _listed(total / np.where(n, n, np.nan)),
                 "max": _listed(high),
             }
-            for name, (low, high, total, n) in self.features.items()
+            for name, (low, high, total, n) in (
+                (name, rows[:, :size]) for name, rows in self.features.items()
+            )
             if n.any()
         ]
         return (

@@ -1,0 +1,34 @@
+"""Bounded input: gather each key's blocks and run them in order. It needs no state or timers."""
+
+from collections.abc import Iterable, Iterator
+
+import apache_beam as beam
+
+from isoline.models.blocks import Block, ordered_chunks
+from isoline.models.records import Output
+from isoline.models.spec import EventSpec, RunOptions
+from isoline.models.timeline import Timeline
+from isoline.transforms import metrics, model_files
+from isoline.transforms.packing import Stream
+
+
+class ProcessGroup(beam.DoFn):
+    """Runs one model over all the blocks of its stream."""
+
+    def __init__(self, spec: EventSpec, options: RunOptions) -> None:
+        self.spec, self.options = spec, options
+
+    def process(self, element: tuple[Stream, Iterable[bytes]]) -> Iterator[Output]:
+        stream, packed = element
+        blocks = [*map(Block.from_bytes, packed)]
+        processor = model_files.start(self.spec, stream, self.options.start_from)
+        timeline = Timeline(processor, sum(map(len, blocks)))
+        for chunk in ordered_chunks(blocks):
+            output = processor.process(chunk)
+            timeline.add(output)
+            yield metrics.counted(output)
+        last = processor.finish()
+        last.records["timeline"] = [timeline.record()]
+        last.records["models"] = [{"processor": processor, "alarms": timeline.totals["alarms"]}]
+        model_files.save(processor, self.options.save_models)
+        yield last

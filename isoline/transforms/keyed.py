@@ -1,0 +1,127 @@
+"""The public transforms: one model for each key, on bounded or unbounded input."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar
+
+import apache_beam as beam
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.transforms.window import GlobalWindows
+
+from isoline.models import saved_models
+from isoline.models.records import Output, Record
+from isoline.models.spec import EventSpec, MonitorSpec, RunOptions
+from isoline.transforms import model_files
+from isoline.transforms.bounded import ProcessGroup
+from isoline.transforms.packing import PackBlocks, Stream
+from isoline.transforms.unbounded import ProcessStream
+
+
+class Outputs(dict[str, beam.PCollection]):
+    """PCollections by name, also as attributes. Those with a record per event are built on first use."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.on_demand: dict[str, Callable[[], beam.PCollection]] = {}
+
+    def __missing__(self, name: str) -> beam.PCollection:
+        self[name] = self.on_demand[name]()
+        return self[name]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self.on_demand
+
+    def __getattr__(self, name: str) -> beam.PCollection:
+        if name == "on_demand" or name not in self:
+            known = ", ".join(dict.fromkeys([*self, *vars(self).get("on_demand", ())]))
+            raise AttributeError(f"there is no output {name!r}: the outputs are {known}")
+        return self[name]
+
+
+class KeyedTransform(beam.PTransform):
+    """Packs events into blocks, brings each key's blocks to its model, and sorts the records by kind."""
+
+    spec_class: ClassVar[type[EventSpec]]
+    per_event: ClassVar[tuple[str, str]]  # the outputs with every event: as records, and as Arrow batches
+
+    def __init__(self, spec: EventSpec | None = None, **options: Any) -> None:
+        super().__init__()
+        # A job file's model has fields of both kinds, and more.
+        given = {name: value for name, value in spec or () if name in self.spec_class.model_fields}
+        run = {name: value for name, value in spec or () if name in RunOptions.model_fields}
+        for name, value in options.items():
+            (run if name in RunOptions.model_fields else given)[name] = value
+        self.spec, self.options = self.spec_class(**given), RunOptions(**run)
+        if self.options.shards > 1 and self.spec.context.lags:
+            raise ValueError("lags need a key's events in one sequence, so they cannot be used with shards")
+
+    def expand(self, events: beam.PCollection) -> Outputs:
+        spec, options, bounded = self.spec, self.options, events.is_bounded
+        if options.start_from:
+            model_files.require_models(options.start_from)
+        if not events.windowing.is_default():
+            events = events | "OneWindow" >> beam.WindowInto(GlobalWindows())
+        # Plain steps pick the records apart, since DaskRunner ignores tagged outputs.
+        packer = PackBlocks(spec, options.shards, stamped=not bounded)
+        packed = events | "Pack" >> beam.ParDo(packer).with_output_types(Any)
+        blocks = packed | "Blocks" >> beam.FlatMap(_blocks).with_output_types(tuple[Stream, bytes])
+        if bounded:
+            groups = blocks | "Group" >> beam.GroupByKey()
+            results = groups | "ProcessGroup" >> beam.ParDo(ProcessGroup(spec, options))
+        else:
+            # On live input that runner fires every timer after every bundle, whatever the watermark is.
+            sees_end = not isinstance(events.pipeline.runner, FnApiRunner)
+            if not sees_end and (options.idle_expiry or options.save_models):
+                raise ValueError(
+                    "idle_expiry and save_models need watermarks, which FnApiRunner lacks on a stream: "
+                    "use PrismRunner or BundleBasedDirectRunner"
+                )
+            results = blocks | "ProcessStream" >> beam.ParDo(ProcessStream(spec, options, sees_end))
+        unread = packed | "Unread" >> beam.FlatMap(_rejected)
+        refused = results | "Refused" >> beam.FlatMap(_records, "rejected")
+        outputs = Outputs({"rejected": (unread, refused) | "Rejected" >> beam.Flatten()})
+        for kind in (*spec.outputs, "timeline") if bounded else spec.outputs:
+            outputs[kind] = results | kind.title() >> beam.FlatMap(_records, kind)
+        (records, batches), label = self.per_event, self.label
+        outputs.on_demand[records] = lambda: results | f"{label}.{records}" >> beam.FlatMap(_event_records)
+        outputs.on_demand[batches] = lambda: results | f"{label}.{batches}" >> beam.FlatMap(_event_batch)
+        if bounded:
+            outputs.on_demand["models"] = lambda: results | f"{label}.models" >> beam.FlatMap(_models)
+        return outputs
+
+
+class Monitor(KeyedTransform):
+    """Alarms, incidents and drift for each key of a PCollection of dicts, Beam Rows or Arrow batches.
+
+    Takes the fields of `MonitorSpec` and `RunOptions` as keywords. The outputs are `alarms`, `incidents`,
+    `drift`, `fits`, `rejected`, `scores`, `score_batches` (Arrow) and, on bounded input, `timeline` and
+    `models`, which has (key, alarm count, file name, bytes) for each final model.
+    """
+
+    spec_class = MonitorSpec
+    per_event = ("scores", "score_batches")
+
+
+def _blocks(item: Any) -> Iterable[Any]:
+    return () if isinstance(item, list) else (item,)
+
+
+def _rejected(item: Any) -> Iterable[Record]:
+    return item if isinstance(item, list) else ()
+
+
+def _records(output: Output, kind: str) -> Iterable[Record]:
+    return output.records.get(kind, ())
+
+
+def _event_records(output: Output) -> Iterable[Record]:
+    return () if output.table is None else output.table.to_records()
+
+
+def _event_batch(output: Output) -> Iterable[Any]:
+    return () if output.table is None else (output.table.to_arrow(),)
+
+
+def _models(output: Output) -> Iterator[tuple[str, int, str, bytes]]:
+    for final in output.records.get("models", ()):
+        model = final["processor"]
+        yield model.key, final["alarms"], saved_models.file_name(model.key, model.shard), model.to_bytes()

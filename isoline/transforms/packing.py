@@ -1,0 +1,111 @@
+"""Pack events into blocks before any shuffle or state, where Beam's cost is per element."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, is_dataclass
+from typing import Any, TypeAlias
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+from apache_beam.transforms.window import GlobalWindows
+from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
+from apache_beam.utils.windowed_value import WindowedValue
+
+from isoline.models.blocks import CHUNK_ROWS, STAMP, Block
+from isoline.models.events import Splitter, group
+from isoline.models.records import Record, rejection
+from isoline.models.spec import EventSpec
+from isoline.transforms import metrics
+
+Stream: TypeAlias = tuple[str, int]  # the key, and the shard or UNSHARDED
+UNSHARDED = -1
+
+_DICTS_AT_ONCE = 2048  # few enough to stay in the processor's cache
+_MAX_HELD_VALUES = 2**22
+
+
+class PackBlocks(beam.DoFn):
+    """Emits lists of rejected records, and (stream, bytes of a block) pairs."""
+
+    def __init__(self, spec: EventSpec, shards: int, stamped: bool) -> None:
+        self.spec, self.shards, self.stamped = spec, shards, stamped
+
+    def start_bundle(self) -> None:
+        self._splitter = Splitter(self.spec)
+        self._events: list[Mapping[str, Any]] = []
+        self._stamps: list[int] = []
+        self._rejected: list[Record] = []
+        self._rejected_at = MIN_TIMESTAMP
+
+    def process(self, element: Any, timestamp: Any = beam.DoFn.TimestampParam) -> Any:
+        # Not a generator: this runs for every event, and nearly always has nothing to emit.
+        if type(element) is not dict:
+            if isinstance(element, pa.RecordBatch | pa.Table):
+                return self._read_table(element, timestamp)
+            event = _as_mapping(element)
+            if event is None:
+                reason = f"an event is a dict, a Beam Row or an Arrow batch, not {type(element).__name__}"
+                self._rejected.append(rejection(None, None, reason, repr(element)))
+                self._rejected_at = timestamp
+                return self._emit() if len(self._rejected) >= _DICTS_AT_ONCE else None
+            element = event
+        self._events.append(element)
+        if self.stamped:
+            self._stamps.append(timestamp.micros)
+        if len(self._events) < _DICTS_AT_ONCE:
+            return None
+        self._read_events()
+        return self._emit()
+
+    def finish_bundle(self) -> Iterator[WindowedValue]:
+        self._read_events()
+        return self._emit(everything=True)
+
+    def _read_events(self) -> None:
+        self._read(self._events, np.array(self._stamps, np.int64) if self.stamped else None)
+        self._events, self._stamps = [], []
+
+    def _read_table(self, table: pa.RecordBatch | pa.Table, timestamp: Any) -> Iterator[WindowedValue]:
+        self._read_events()
+        for start in range(0, len(table), CHUNK_ROWS):
+            part = table.slice(start, CHUNK_ROWS)
+            self._read(part, np.full(len(part), timestamp.micros) if self.stamped else None)
+            yield from self._emit()
+
+    def _read(self, events: Any, stamps: np.ndarray | None) -> None:
+        rejected = self._splitter.add(events, stamps)
+        self._rejected += rejected
+        if rejected and stamps is not None:
+            self._rejected_at = Timestamp(micros=int(stamps.max()))
+
+    def _emit(self, everything: bool = False) -> Iterator[WindowedValue]:
+        if self._rejected:
+            rejected, self._rejected = self._rejected, []
+            metrics.REJECTED.inc(len(rejected))
+            yield GlobalWindows.windowed_value(rejected, self._rejected_at)
+        if everything or self._splitter.size >= _MAX_HELD_VALUES:
+            for key, block in self._splitter.take().items():
+                for shard, part in self._shard(block).items():
+                    # The earliest timestamp holds the watermark back while the block is on its way.
+                    at = Timestamp(micros=int(part.carried[STAMP].min())) if self.stamped else MIN_TIMESTAMP
+                    yield GlobalWindows.windowed_value(((key, shard), part.to_bytes()), at)
+
+    def _shard(self, block: Block) -> dict[int, Block]:
+        """By a hash of the event: the same on a retry, yet as good as random for the alarm rate."""
+        if self.shards == 1:
+            return {UNSHARDED: block}
+        return group(block, (block.hashes() % np.uint64(self.shards)).astype(np.int64))
+
+
+def _as_mapping(element: Any) -> Mapping[str, Any] | None:
+    if hasattr(element, "_asdict"):
+        event = element._asdict()
+        if any(hasattr(value, "_asdict") for value in event.values()):
+            return {
+                name: _as_mapping(value) if hasattr(value, "_asdict") else value
+                for name, value in event.items()
+            }
+        return event
+    if isinstance(element, Mapping):
+        return element
+    return asdict(element) if is_dataclass(element) and not isinstance(element, type) else None

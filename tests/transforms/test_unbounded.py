@@ -1,0 +1,189 @@
+import apache_beam as beam
+import pyarrow as pa
+import pytest
+from apache_beam.portability.api import beam_runner_api_pb2
+from apache_beam.testing.util import assert_that
+from apache_beam.transforms.window import TimestampedValue
+
+from isoline.models.events import split_events
+from isoline.models.spec import MonitorSpec
+from isoline.transforms import Monitor, model_state
+from isoline.transforms.model_state import ModelStore
+from isoline.transforms.packing import UNSHARDED
+from tests.models.streams import SPEC, START, assert_same_records, machine_events, plain_records, shuffled
+from tests.transforms.helpers import STREAMING, out_of_order, run, script, stamped
+
+EVENTS = machine_events()
+
+
+def at(*seconds):
+    return stamped([{"t": START + t, "x": float(t)} for t in seconds])
+
+
+def handled(steps, **options):
+    """Each event's second and whether it was late, in the order in which the model saw them."""
+    records = run(script(steps), Monitor(time="t", keep=["t"], **options), ["scores"], **STREAMING)
+    return [(s["t"] - START, s["late"]) for s in sorted(records["scores"], key=lambda s: s["n"])], records
+
+
+def disordered(events):
+    return script((stamped(bundle), watermark) for bundle, watermark in out_of_order(events))
+
+
+def as_unbounded(pcollection):
+    pcollection.is_bounded = False
+    return pcollection
+
+
+@pytest.mark.parametrize("options", [{}, {"shards": 2}, {"on_drift": "adapt", "drift": {"window": "2m"}}])
+def test_an_out_of_order_stream_gives_the_batch_jobs_records(options):
+    streamed = run(disordered(EVENTS), Monitor(**SPEC | options), **STREAMING)
+    assert_same_records(streamed, run(EVENTS, Monitor(**SPEC | options)))
+    assert (streamed.counter("events"), streamed.counter("late")) == (len(EVENTS), 0)
+
+
+def test_records_are_the_same_when_every_model_is_read_back_from_state(monkeypatch):
+    monkeypatch.setattr(model_state, "_CACHE_BYTES", 0)
+    assert_same_records(run(disordered(EVENTS), Monitor(**SPEC), **STREAMING), plain_records(EVENTS, **SPEC))
+
+
+def test_allowed_delay_orders_batches_that_are_stamped_on_publication():
+    bundles = [bundle for bundle, _ in out_of_order(EVENTS)]
+    steps = [
+        ([TimestampedValue(pa.RecordBatch.from_pylist(b), 2 * START + i)], 2 * START + i + 1)
+        for i, b in enumerate(bundles)
+    ]
+    hasty, patient = (run(script(steps), Monitor(**SPEC, allowed_delay=d), **STREAMING) for d in (0, 5))
+    assert hasty.counter("late") > 0 == patient.counter("late")
+    assert len(hasty["scores"]) == len(EVENTS)
+
+
+def test_a_late_event_is_scored_and_marked():
+    order, records = handled([(at(3, 1, 9), START + 5), (at(2, 8), START + 20), (at(4), None)])
+    assert order == [(1, False), (3, False), (2, True), (8, False), (9, False), (4, True)]
+    assert records.counter("late") == 2
+
+
+def test_events_at_the_watermark_still_wait_for_their_ties():
+    first, second = ({"t": START + 5, "x": 1.0, "_row": row} for row in (1, 2))
+    records = run(
+        script([(stamped([second]), START + 5), (stamped([first]), None)]), Monitor(time="t"), **STREAMING
+    )
+    assert sorted((score["n"], score["row"]) for score in records["scores"]) == [(1, 1), (2, 2)]
+
+
+def test_arrival_order_does_not_wait():
+    order, _ = handled([(at(3), None), (at(1), None), (at(4), None)], order="arrival")
+    assert order == [(3, False), (1, True), (4, False)]
+
+
+def test_a_stalled_watermark_cannot_grow_the_buffer():
+    steps = [(at(*range(start, start + 5)), None) for start in range(10, 60, 5)]
+    order, records = handled([*steps, (at(0), None)], max_buffer=10)
+    assert records.counter("released_early") >= 40
+    assert [t for t, late in order if not late] == list(range(10, 60))
+    assert (0, True) in order
+
+
+def test_without_a_time_field_the_timestamp_is_the_time():
+    steps = [
+        ([TimestampedValue({"x": 1, "name": name}, START + t)], None)
+        for name, t in zip("bcda", (2, 2, 2, 1), strict=True)
+    ]
+    scores = run(script(steps), Monitor(keep=["name"]), **STREAMING)["scores"]
+    scores.sort(key=lambda score: score["n"])
+    assert ([s["name"] for s in scores], scores[0]["time"]) == (list("abcd"), "2023-11-14T22:13:21.000000Z")
+
+
+def test_an_idle_key_closes_its_incident_and_is_forgotten():
+    events = machine_events(keys=1, rows=300)
+    back = [event | {"t": event["t"] + 1000} for event in events[:3]]
+    steps = [
+        (stamped(events[:200]), START + 250),
+        (stamped(events[200:], lambda e: e["t"] + 50), START + 900),
+    ]
+    records = run(script([*steps, (stamped(back), None)]), Monitor(**SPEC, idle_expiry=60), **STREAMING)
+    assert_same_records(records, plain_records(events, **SPEC), ["incidents"])
+    assert [s["n"] for s in sorted(records["scores"], key=lambda s: s["time"])] == [*range(1, 301), 1, 2, 3]
+    assert len({score["id"] for score in records["scores"]}) == 303
+
+
+def test_history_primes_a_stream_and_the_stream_saves_its_models(tmp_path):
+    history, live = str(tmp_path / "history"), str(tmp_path / "live")
+    parts = [
+        run(EVENTS[:600], Monitor(**SPEC, save_models=history)),
+        run(disordered(EVENTS[600:1400]), Monitor(**SPEC, start_from=history, save_models=live), **STREAMING),
+        run(EVENTS[1400:], Monitor(**SPEC, start_from=live)),
+    ]
+    scores = [score for part in parts for score in part["scores"]]
+    assert_same_records({"scores": scores}, plain_records(EVENTS, **SPEC), ["scores"])
+
+
+@pytest.mark.parametrize("order", ["time", "arrival"])
+def test_a_retried_bundle_does_not_learn_twice(order):
+    expected = plain_records(EVENTS, **SPEC)
+    with beam.Pipeline("FnApiRunner", argv=["--direct_runner_bundle_repeat=1"]) as pipeline:
+        events = pipeline | beam.Create(shuffled(EVENTS) if order == "time" else EVENTS, reshuffle=False)
+        events = as_unbounded(events | beam.Map(lambda event: TimestampedValue(event, event["t"])))
+        scores = (events | Monitor(**SPEC, order=order)).scores
+        scores.is_bounded = True
+        assert_that(scores, lambda records: assert_same_records({"scores": records}, expected, ["scores"]))
+
+
+def test_options_that_need_watermarks_are_refused_on_a_runner_without_them():
+    events = as_unbounded(beam.Pipeline("FnApiRunner") | beam.Create(EVENTS[:1]))
+    with pytest.raises(ValueError, match="need watermarks"):
+        events | Monitor(idle_expiry=60)
+
+
+class Cell:
+    def __init__(self):
+        self.value, self.writes = None, 0
+
+    def read(self):
+        return self.value
+
+    def write(self, value):
+        self.value, self.writes = value, self.writes + 1
+
+
+def feed(store, events, small, large):
+    with store.open(("m0", UNSHARDED), small, large) as monitor:
+        return monitor.process(split_events(store.spec, events)[0]["m0"])
+
+
+def test_the_large_cell_is_written_per_refit_and_a_rolled_back_bundle_leaves_no_trace():
+    events = machine_events(keys=1, rows=20_200)
+    store, small, large = ModelStore(MonitorSpec(**SPEC), None), Cell(), Cell()
+    feed(store, events[:20_000], small, large)
+    for event in events[20_000:]:
+        committed = small.value, large.value
+        failed = feed(store, [event], small, large)
+        small.value, large.value = committed
+        assert feed(store, [event], small, large).table.to_records() == failed.table.to_records()
+    assert large.writes < small.writes / 20
+    assert len(small.value) < len(large.value) / 2
+
+
+def test_an_update_keeps_the_models_unless_their_options_changed(caplog):
+    events, small, large = machine_events(keys=1), Cell(), Cell()
+    changes = [{"drift": None}, {"keep": ["t"]}, {"drift": None}, {"detector": {"alarm_rate": 0.1}}]
+    stores = [ModelStore(MonitorSpec(**SPEC | change), None) for change in changes]
+    outputs = [feed(store, events[200 * i : 200 * i + 200], small, large) for i, store in enumerate(stores)]
+    assert [output.table.first_n for output in outputs] == [1, 201, 401, 1]
+    assert "afresh" in caplog.text
+
+
+def test_step_names_and_state_ids_are_stable():
+    pipeline = beam.Pipeline("BundleBasedDirectRunner")
+    _ = (pipeline | script([]) | Monitor(**SPEC)).scores
+    steps = {step.unique_name: step for step in pipeline.to_runner_api().components.transforms.values()}
+    inner = "Pack Blocks ProcessStream Unread Refused Rejected Alarms Incidents Drift Fits".split()  # noqa: SIM905
+    assert {name for name in steps if name.startswith("Monitor")} == {
+        "Monitor",
+        "Monitor.scores",
+        *(f"Monitor/{name}" for name in inner),
+    }
+    payload = beam_runner_api_pb2.ParDoPayload.FromString(steps["Monitor/ProcessStream"].spec.payload)
+    assert set(payload.state_specs) == {"buffer", "schedule", "model", "fitted"}
+    assert set(payload.timer_family_specs) == {"ts-release", "ts-end"}
