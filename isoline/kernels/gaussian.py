@@ -27,18 +27,22 @@ def log_volume(sigma: float, dimension: int) -> float:
     return dimension * math.log(math.sqrt(2 * math.pi) * sigma)
 
 
+def aligned_zeros(count: int) -> Singles:
+    """Zeros that start on a cache line: vector loads that straddle two take twice as long."""
+    memory = np.zeros(count + 16, f32)
+    start = -memory.__array_interface__["data"][0] % 64 // 4
+    return memory[start : start + count]
+
+
 def as_centres(points: Singles, coefficients: Floats | None = None) -> Singles:
-    """Lay out (n, d) stretched points as (d + 1, padded n). The last row is -log2 of the coefficients."""
+    """Lay out (n, d) stretched points as (d + 1, padded n). The last row is -log2 of coefficients <= 1."""
     count, dimension = points.shape
     padded = max(-(-count // _LANES), 1) * _LANES
-    # Vector loads that straddle cache lines take twice as long.
-    memory = np.zeros((dimension + 1) * padded + 16, f32)
-    start = -memory.ctypes.data % 64 // 4
-    centres = memory[start : start + (dimension + 1) * padded].reshape(dimension + 1, padded)
+    centres = aligned_zeros((dimension + 1) * padded).reshape(dimension + 1, padded)
     centres[:-1, :count] = points.T
     centres[-1, count:] = FAR
     if coefficients is not None:
-        centres[-1, :count] = -np.log2(coefficients)
+        centres[-1, :count] = np.abs(np.log2(coefficients))
     return centres
 
 
@@ -69,10 +73,11 @@ def add_feature(value: f32, coordinates: Singles, out: Singles) -> None:
 
 @inner_loop
 def smallest(exponents: Singles, count: int) -> f32:
-    least = FAR
+    # Floats that are not negative sort as their bits do, and only the integer minimum vectorises.
+    least = np.int32(0x7F000000)
     for i in range(count):
-        least = exponents[i] if exponents[i] < least else least
-    return least
+        least = min(least, f32(exponents[i]).view(np.int32))
+    return np.int32(least).view(np.float32)
 
 
 @inner_loop
@@ -85,7 +90,7 @@ def _shifted_sum(exponents: Singles, count: int, shift: f32) -> f32:
 
 @per_event
 def log2_sum(exponents: Singles, count: int) -> float:
-    """log2 Σ 2**-exponents[i], however small. Coefficients must be below 2**100."""
+    """log2 Σ 2**-exponents[i], however small. Coefficients must be at most 1."""
     total = _shifted_sum(exponents, count, f32(0.0))
     if total > 2.0**-60:
         return math.log2(total)
@@ -120,5 +125,5 @@ def gaussian_sums(points: Floats, centres: Floats, coefficients: Floats, sigma: 
         padded = np.zeros(laid_out.shape[1], f32)
         padded[: len(centres)] = coefficients / size
         stretched = np.ascontiguousarray(np.clip((points - origin) * stretch, -1e15, 1e15), f32)
-        _fill_sums(stretched, laid_out, padded, np.empty_like(padded), out)
+        _fill_sums(stretched, laid_out, padded, aligned_zeros(len(padded)), out)
     return out * size

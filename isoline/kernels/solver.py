@@ -12,7 +12,7 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.fastmath import exp2
-from isoline.kernels.gaussian import as_centres, fill_exponents
+from isoline.kernels.gaussian import aligned_zeros, as_centres, fill_exponents
 from isoline.kernels.jit import inner_loop, per_event
 
 LOSSES = ("hinge", "squared_hinge", "least_squares", "logistic")
@@ -47,7 +47,7 @@ def solve(
     else:
         beta = np.clip(start, 0, weights) if loss in ("hinge", "logistic") else start.copy()
     centres = as_centres(points)
-    sums, scratch = np.zeros(centres.shape[1]), np.empty(centres.shape[1], np.float32)
+    sums, scratch = np.zeros(centres.shape[1]), aligned_zeros(centres.shape[1])
     _add_rows(points, centres, beta * labels, scratch, sums)
     if t is None:
         # The points with the lowest sums are at their bound, so t is near the sum where the target is met.

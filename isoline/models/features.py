@@ -62,6 +62,11 @@ class Features:
         categories = [to_category(x.get(name)) for name in self._categorical]
         return self._context.vector(self._values[None], time, categories, learn)
 
+    def last_event(self, x: Mapping[Any, Any]) -> Rows:
+        """The event just given to `vector`, as a block of one."""
+        categories = {name: [to_category(x.get(name))] for name in self._categorical}
+        return Rows(self.names, self._values[None], None, categories)
+
     def rows(self, X: Any) -> Rows:
         """A `Rows`, a 2-D array, or a pandas, polars or Arrow table as `Rows`."""
         if isinstance(X, Rows):

@@ -1,0 +1,108 @@
+"""Which features make an event unusual, and what they should have been."""
+
+import math
+
+import numpy as np
+
+from isoline.kernels.arrays import Floats, Singles
+from isoline.kernels.fastmath import exp2
+from isoline.kernels.gaussian import add_feature, aligned_zeros, smallest
+from isoline.kernels.geometry import INVERSE_SCALE, place
+from isoline.kernels.jit import inner_loop, per_event
+from isoline.kernels.scoring import LevelSet, exact
+
+_BLAMED = 0.15  # Features with at least this share are free to move toward the expected point.
+_CLIMBS = 4
+
+
+def blame(rows: Floats, baselines: Floats, fit: LevelSet) -> tuple[Floats, Floats]:
+    """Each fitted column's share of each row's distance from normal, and its excess in the data's units."""
+    dimension = len(fit.geometry.columns)
+    matrix = fit.geometry.whitening if len(fit.geometry.whitening) else np.eye(dimension, dtype=np.float32)
+    unwhiten = np.linalg.inv(matrix) if len(fit.geometry.whitening) else matrix
+    plain = np.ascontiguousarray(unwhiten @ fit.centres[:-1])
+    shares, excess = np.zeros((2, len(rows), dimension))
+    vectors, scratch = np.empty((3, dimension), np.float32), aligned_zeros(fit.centres.shape[1])
+    _blame(rows, baselines, fit, matrix, unwhiten, plain, vectors, scratch, shares, excess)
+    return shares, excess / (fit.stretch * fit.geometry.axes[:, INVERSE_SCALE])
+
+
+@per_event
+def _blame(
+    rows: Floats,
+    baselines: Floats,
+    fit: LevelSet,
+    matrix: Singles,
+    unwhiten: Singles,
+    plain: Singles,
+    vectors: Singles,
+    scratch: Singles,
+    shares: Floats,
+    excess: Floats,
+) -> None:
+    columns, centres = fit.geometry.columns, fit.centres
+    scaled, point, moved = vectors[0], vectors[1], vectors[2]
+    for i in range(len(rows)):
+        gaps = place(rows[i], baselines[i], fit.geometry, fit.stretch, scaled, point)
+        exact(rows[i], columns, gaps, point, centres, 0, 0, scratch)
+        # The step from the kernel-weighted mean of the nearby centres, split over the unwhitened features.
+        _to_weights(scratch)
+        distance = total = 0.0
+        for a in range(len(columns)):
+            moved[a] = point[a] - _dot(scratch, centres[a])
+            distance += moved[a] ** 2
+        for a in range(len(columns)):
+            if math.isfinite(rows[i, columns[a]]):
+                shares[i, a] = max(_dot(unwhiten[a], moved) * _dot(matrix[a], moved), 0.0) + 1e-30
+                total += shares[i, a]
+        for a in range(len(columns)):
+            shares[i, a] /= total
+            scaled[a] = moved[a] = _dot(unwhiten[a], point)
+        _climb(scaled, moved, shares[i], max(distance / 4, 1.0), plain, centres[-1], scratch)
+        for a in range(len(columns)):
+            excess[i, a] = scaled[a] - moved[a]
+
+
+@per_event
+def _climb(
+    start: Singles,
+    moved: Singles,
+    shares: Floats,
+    widening: float,
+    plain: Singles,
+    offsets: Singles,
+    scratch: Singles,
+) -> None:
+    """Mean shift on the blamed features, with a kernel as wide as they are far, holding the others."""
+    for _ in range(_CLIMBS):
+        for k in range(len(scratch)):
+            scratch[k] = 0.0
+        for a in range(len(start)):
+            if shares[a] >= _BLAMED:
+                add_feature(moved[a], plain[a], scratch)
+        for k in range(len(scratch)):
+            scratch[k] = offsets[k] + scratch[k] * np.float32(1 / widening)
+        for a in range(len(start)):
+            if 0 < shares[a] < _BLAMED:
+                add_feature(start[a], plain[a], scratch)
+        _to_weights(scratch)
+        for a in range(len(start)):
+            moved[a] = _dot(scratch, plain[a])
+
+
+@inner_loop
+def _to_weights(exponents: Singles) -> None:
+    shift, total = smallest(exponents, len(exponents)), np.float32(0.0)
+    for k in range(len(exponents)):
+        exponents[k] = exp2(shift - exponents[k])
+        total += exponents[k]
+    for k in range(len(exponents)):
+        exponents[k] = exponents[k] / total if exponents[k] > 1e-20 else np.float32(0.0)
+
+
+@inner_loop
+def _dot(a: Singles, b: Singles) -> np.float32:
+    total = np.float32(0.0)
+    for k in range(len(a)):
+        total += a[k] * b[k]
+    return total

@@ -1,0 +1,86 @@
+"""From log f to a p-value, through the weighted leave-one-out values of the sample.
+
+A value's severity is log(1 + how far its log f lies below the highest). Within the sample's reach the
+p-value is the weight at or above that severity. Beyond it the tail goes on as a power law, which is right
+for heavy tails and cautious for light ones.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from isoline.kernels.arrays import Flags, Floats
+from isoline.kernels.fastmath import LN_2
+from isoline.kernels.jit import per_event
+
+_KNOTS = 96
+_TIE = 1e-4  # Severities this close are equal: duplicates differ by float32 rounding.
+_FORGIVEN_WEIGHT = 20
+
+
+class Calibration(NamedTuple):
+    """`knots` holds rising severities and their scores; `decade` is the severity per unit of score beyond."""
+
+    knots: Floats
+    top: float
+    decade: float
+
+
+def calibrate(log2_values: Floats, weights: Floats, trim: float) -> tuple[Calibration, Flags]:
+    """The calibration, and which rows are outliers: the lowest `trim` of the weight, and any gross ones."""
+    order = np.argsort(log2_values, kind="stable")
+    top = float(log2_values[order[-1]])
+    severity, weights = np.log1p((top - log2_values[order]) * LN_2), weights[order]
+    above = np.cumsum(weights)
+    total = float(above[-1])
+    near, far = np.interp([0.1 * total, 0.02 * total], above, severity)
+    scale = max(float(far - near) / math.log(5), 0.1 + 8 / total)
+
+    gross = _count_gross(severity, above, scale)
+    outlier = np.empty(len(order), bool)
+    outlier[order] = (above <= trim * total) | (np.arange(len(order)) < gross)
+
+    ranks = np.cumsum(weights[gross:]) - (weights[gross:] - 1) / 2
+    ranks = np.maximum.accumulate(ranks) / (float(weights[gross:].sum()) + 1)
+    scores = -math.log10(ranks[0]) * np.linspace(0, 1, _KNOTS) ** 1.5
+    knots = np.array([np.interp(10.0**-scores, ranks, severity[gross:]) + _TIE, scores])
+    knots[0, 0] = min(knots[0, 0], _TIE)
+    return Calibration(knots, top, scale * math.log(10)), outlier
+
+
+def _count_gross(severity: Floats, above: Floats, scale: float) -> int:
+    """How many of the most severe rows stand apart from the tail.
+
+    They are faults, not the tail: counting them would raise the level until their repeats were silent. The
+    allowance is a fixed weight, so it fades from the alarm rate of a long stream.
+    """
+    count = int(np.searchsorted(above, min(_FORGIVEN_WEIGHT, above[-1] / 20), "right"))
+    gaps = severity[:count] - severity[1 : count + 1]
+    apart = np.flatnonzero((gaps > max(0.3, 2 * scale)) & (gaps * above[:count] > 3.5 * scale))
+    return int(apart[-1]) + 1 if len(apart) else 0
+
+
+def log2_value_at(score: float, calibration: Calibration) -> float:
+    """The inverse of `score_of`."""
+    knots, top, decade = calibration
+    severity = float(np.interp(score, knots[1], knots[0])) + max(score - knots[1, -1], 0.0) * decade
+    return top - math.expm1(min(severity, 700.0)) / LN_2
+
+
+@per_event
+def score_of(log2_value: float, calibration: Calibration) -> float:
+    """-log10 of the p-value."""
+    knots, top, decade = calibration
+    severity = math.log(1 + max(top - log2_value, 0.0) * LN_2)
+    if severity <= knots[0, 0]:
+        return 0.0
+    if severity > knots[0, -1]:
+        return knots[1, -1] + (severity - knots[0, -1]) / decade
+    low, span = 0, knots.shape[1] - 1
+    while span > 1:
+        half = span >> 1
+        low += half * (knots[0, low + half] < severity)
+        span -= half
+    share = (severity - knots[0, low]) / (knots[0, low + 1] - knots[0, low])
+    return knots[1, low] + share * (knots[1, low + 1] - knots[1, low])

@@ -1,0 +1,234 @@
+"""The detector's running state, and the rare work that the compiled loop hands back to Python."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from isoline.kernels import learning
+from isoline.kernels.arrays import Floats
+from isoline.kernels.baseline import GAIN, LEVEL, SEEN, no_guards, track
+from isoline.kernels.gaussian import aligned_zeros
+from isoline.kernels.jit import bind
+from isoline.kernels.learning import INDEX, SCORE, VALUES, WEIGHT
+from isoline.kernels.random import uniform
+from isoline.kernels.stream import Workspace, step_many, step_one
+from isoline.models.detector_fit import NO_LEVEL_SET, Fit
+from isoline.models.features import Features
+from isoline.models.options import WARM_UP, DetectorOptions
+from isoline.models.refit import gate_score, refit, trimmed_share
+from isoline.models.sample import Columns, Sample
+from isoline.models.state import State
+
+_NEVER = 2**62
+_MOST_HELD = 320
+_GROWTH = 1.3  # While the reservoir fills, refit each time the count has grown by this factor.
+_TURNOVER = 0.25  # After that, when this share of a reservoir has been admitted.
+_SIDES = {"up": 1.0, "down": -1.0, None: 0.0}
+
+
+class Engine:
+    """`one` and `many` are the compiled entry points. They change when a request has been served."""
+
+    one: Callable[[Floats, bool], float]
+    many: Callable[..., tuple[int, int, int]]
+
+    def __init__(self, options: DetectorOptions, features: Features, state: State | None = None) -> None:
+        self._options, self._features = options, features
+        self._half_life = options.half_life or max(20_000, 100 / options.alarm_rate)
+        rules = (
+            options.seed,
+            gate_score(options),
+            -math.log10(options.alarm_rate),
+            options.accept_after or math.inf,
+        )
+        self._rules, self._counters = np.array([rules], learning.RULES), np.zeros(1, learning.COUNTERS)
+        self.now = self._counters[0]
+        self.fit: Fit | None = None
+        self.ready, self.revision = False, 0
+        self._born = self._merged_at = 0  # The counts at the last restart and the last refit.
+        self._accepted_at = -_NEVER
+        self._fade = 1.0  # A factor on the sample's weights, due at the next refit.
+        self._tracks, self._inbox, self._held = np.zeros((3, 0)), np.zeros((0, VALUES)), np.zeros((0, VALUES))
+        if state is None:
+            self._warm_up()
+        else:
+            self._set_state(state)
+        self.prepare()
+
+    @property
+    def baseline(self) -> Floats:
+        return self._tracks[LEVEL]
+
+    def serve(self, request: float) -> bool:
+        """Do what `learning.learn` asked for. Returns whether there is a new fit."""
+        revision = self.revision
+        if request == learning.NEW_FEATURE:
+            self._make_way_for_new_feature()
+        if learning.accept_due.py_func(self.now, self._rules[0]):
+            self._accept()
+        elif learning.refit_due.py_func(self.now):
+            self._refit()
+        self.prepare()
+        return self.revision != revision
+
+    def restart(self) -> None:
+        """Forget the old regime. The new one starts from the run being held, if there is one."""
+        self._fade, self._born = 0.0, int(self.now["seen"] - self.now["run_length"])
+        self.now["inbox"] = 0
+        self._release(int(self.now["run_start"]))
+        self._warm_up()
+        if self.now["inbox"] >= WARM_UP:
+            self._refit()
+        self.prepare()
+
+    def prepare(self) -> None:
+        """Give the buffers the features' width and room to go on, and bind the entry points to them."""
+        now, self.width = self.now, self._features.width
+        if now["held"] >= _MOST_HELD:
+            dropped = _MOST_HELD // 4
+            self._held = self._held[dropped:]
+            now["held"], now["run_start"] = now["held"] - dropped, max(now["run_start"] - dropped, 0)
+        inbox, held = int(now["inbox"]), int(now["held"])
+        self._inbox = self._resized(
+            self._inbox[:inbox], inbox + held - int(now["run_start"]) + 64 + inbox // 2
+        )
+        self._held = self._resized(self._held[:held], min(2 * held + 16, _MOST_HELD))
+        if self._tracks.shape[1] < self.width:
+            self._tracks = np.pad(self._tracks, [(0, 0), (0, self.width - self._tracks.shape[1])])
+        self.level_set, guards = NO_LEVEL_SET, no_guards(self.width)
+        if self.fit and self.ready:
+            self.level_set = self.fit.level_set
+            guards[:, : self.fit.guards.shape[1]] = self.fit.guards
+        scratch = aligned_zeros(max(self.level_set.centres.shape[1], self.level_set.series.waves.shape[1]))
+        self.work = Workspace(scratch, np.zeros((2, self.width), np.float32), np.full(self.width + 2, -1.0))
+        memory = learning.Memory(self._counters, self._rules, self._tracks, guards, self._inbox, self._held)
+        self._arguments = (self.level_set, memory, self.work)
+        self.one, self.many = self._bind_one, self._bind_many
+
+    def get_state(self) -> State:
+        return {
+            "fitted": self.fit and self.fit.get_state(),
+            "counters": dict(zip(learning.COUNTERS.names or (), self.now.tolist(), strict=True)),
+            "marks": [self.ready, self.revision, self._born, self._merged_at, self._accepted_at, self._fade],
+            "tracks": self._tracks.copy(),
+            # Column by column compresses better.
+            "inbox": self._inbox[: self.now["inbox"]].T.copy(),
+            "held": self._held[: self.now["held"]].T.copy(),
+        }
+
+    def _set_state(self, state: State) -> None:
+        self.fit = state["fitted"] and Fit.from_state(state["fitted"], self._options.seed)
+        self._counters[0] = tuple(state["counters"][name] for name in learning.COUNTERS.names or ())
+        self.ready, self.revision, self._born, self._merged_at, self._accepted_at, self._fade = state["marks"]
+        self._tracks, self._inbox, self._held = state["tracks"].copy(), state["inbox"].T, state["held"].T
+
+    # Each entry point is bound, and so compiled, when it is first used.
+    def _bind_one(self, row: Floats, learn: bool) -> float:
+        self.one = bind(step_one, *self._arguments, rest=(row, learn))
+        return self.one(row, learn)
+
+    def _bind_many(self, *arguments: object) -> tuple[int, int, int]:
+        self.many = bind(step_many, *self._arguments, rest=arguments)
+        return self.many(*arguments)
+
+    def _resized(self, entries: Floats, rows: int) -> Floats:
+        resized = np.full((rows, VALUES + 2 * self.width), np.nan)
+        width, gaps = (entries.shape[1] - VALUES) // 2, VALUES + self.width
+        resized[: len(entries), : VALUES + width] = entries[:, : VALUES + width]
+        resized[: len(entries), gaps : gaps + width] = entries[:, VALUES + width :]
+        return resized
+
+    def _warm_up(self) -> None:
+        self.ready = False
+        self.now["threshold"] = self.now["alarms"] = 0
+        self.now["refit_at"] = self.now["seen"] + WARM_UP - self.now["inbox"]
+        self.now["inbox_limit"] = self.now["alarm_limit"] = _NEVER
+
+    def _make_way_for_new_feature(self) -> None:
+        """Old rows lack the feature, so they must soon be outweighed by rows that have it."""
+        self._cap_history(4 * WARM_UP)
+        self.now["threshold"] = 0
+        self.now["refit_at"] = min(self.now["refit_at"], self.now["seen"] + WARM_UP)
+
+    def _cap_history(self, weight: float) -> None:
+        assert self.fit is not None
+        waiting = self._inbox[: self.now["inbox"], WEIGHT]
+        factor = min(weight / (self._fade * float(self.fit.sample["weight"].sum()) + waiting.sum()), 1.0)
+        self._fade *= factor
+        waiting *= factor
+
+    def _accept(self) -> None:
+        """Make the held events normal: alone after one lasting change, beside the rest if they recur."""
+        seen = int(self.now["seen"])
+        recurring = self.now["run_length"] < self._rules[0]["accept_after"] / 2
+        if recurring or seen - self._accepted_at < self._half_life:
+            self._cap_history(3 * float(self._held[: self.now["held"], WEIGHT].sum()))
+            self._release(0)
+            self._refit()
+        else:
+            self.restart()
+        self._accepted_at = seen
+
+    def _release(self, first: int) -> None:
+        """Move the held entries from `first` on to the inbox, as ordinary events, and end the hold."""
+        now, entries = self.now, self._held[first : self.now["held"]].copy()
+        # The baseline stood still while they were held: replay it over them.
+        tracks, guards = np.zeros((3, self.width)), no_guards(self.width)
+        for entry in entries:
+            values = entry[VALUES : VALUES + self.width]
+            entry[VALUES + self.width :] = values - np.where(tracks[SEEN] > 0, tracks[LEVEL], values)
+            track(values, tracks, guards, min(GAIN * entry[WEIGHT], 0.25))
+        self._tracks[:SEEN] = np.where(tracks[SEEN] > 0, tracks[:SEEN], self._tracks[:SEEN])
+        entries[:, SCORE] = 0.0
+        self._inbox = np.concatenate([self._inbox[: now["inbox"]], entries])
+        now["inbox"] = len(self._inbox)
+        for name in ("held", "run_start", "run_length", "run_gross", "evidence", "pressure"):
+            now[name] = 0
+
+    def _refit(self) -> None:
+        now, options, seen = self.now, self._options, int(self.now["seen"])
+        if now["inbox"]:
+            sample = self.fit.sample if self.fit else Sample.empty()
+            fade = self._fade * 0.5 ** ((seen - self._merged_at) / self._half_life)
+            draw = uniform(options.seed ^ 2, seen)
+            merged, threshold = sample.merged(self._inbox_columns(), fade, options.reservoir_size, draw)
+            names, sources = self._features.columns, self._features.sources
+            columns = np.array(sorted(range(self.width), key=names.__getitem__), np.int64)
+            sides = np.array([_SIDES[(options.direction or {}).get(sources[j])] for j in columns])  # type: ignore[arg-type]
+            constant = self.fit.constant if self.fit and self._fade else None
+            fit = refit(merged, columns, sides, options, seen - self._born, constant)
+            if fit is None:
+                now["refit_at"], now["inbox"] = seen + WARM_UP, 0
+                return
+            self.fit, self.ready, self._merged_at, self._fade = fit, True, seen, 1.0
+            self.revision += 1
+            now["threshold"], now["inbox"], now["alarms"] = threshold, 0, 0
+        self._schedule_refit()
+
+    def _inbox_columns(self) -> Columns:
+        entries, rules = self._inbox[: self.now["inbox"]], self._rules[0]
+        scores = entries[:, SCORE]
+        decay = 0.5 ** ((self.now["seen"] - entries[:, INDEX]) / self._half_life)
+        return {
+            "index": entries[:, INDEX].astype(np.int64),
+            "weight": entries[:, WEIGHT] * decay,
+            "importance": learning.importances(scores, rules["gate"], rules["alarm_score"]),
+            "values": entries[:, VALUES : VALUES + self.width],
+            "gaps": entries[:, VALUES + self.width :].astype(np.float32),
+            "trusted": scores < -math.log10(trimmed_share(self._options)),
+            "beta": np.full(len(entries), -1, np.float32),
+        }
+
+    def _schedule_refit(self) -> None:
+        now, options = self.now, self._options
+        if options.refit_every:
+            now["refit_at"] = now["seen"] + options.refit_every
+            now["inbox_limit"] = 16 * options.reservoir_size  # Only to bound the memory.
+            return
+        age = int(now["seen"]) - self._born
+        interval = math.ceil(min((_GROWTH - 1) * age, self._half_life / 4))
+        now["refit_at"] = now["seen"] + max(interval, 8)
+        now["inbox_limit"] = math.ceil(_TURNOVER * options.reservoir_size)
+        # Far more alarms than asked for mean that the fit is out of date.
+        now["alarm_limit"] = 16 + 3 * options.alarm_rate * interval

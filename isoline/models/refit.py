@@ -1,0 +1,181 @@
+"""One refit of the detector: scale, choose σ, solve the SVM, calibrate, and set up the Fourier stage."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from isoline.kernels import bandwidth
+from isoline.kernels.arrays import Flags, Floats, Integers, Singles
+from isoline.kernels.baseline import fit_baseline, no_guards
+from isoline.kernels.calibration import Calibration, calibrate, log2_value_at
+from isoline.kernels.fastmath import LN_2
+from isoline.kernels.fourier import Series, fit_series, frequencies_for, no_series
+from isoline.kernels.gaussian import stretch_for
+from isoline.kernels.geometry import fit_geometry, place_rows
+from isoline.kernels.l2 import relative_change
+from isoline.kernels.reservoir import representatives
+from isoline.kernels.scoring import LevelSet, leave_out
+from isoline.kernels.solver import solve
+from isoline.kernels.svm import bounded_exp, log_lam_for, t_for
+from isoline.models.detector_fit import Fit, support_centres
+from isoline.models.options import DetectorOptions
+from isoline.models.results import FitReport
+from isoline.models.sample import Sample
+
+_DEFAULT_NU = 0.8
+_TOLERANCE = 0.02
+_NEIGHBOURS = 32  # Events on each side in time that are left out with a row: they resemble it too much.
+_FEWEST_VALUES = 8
+_SCALING_ROWS = 1024
+
+
+def trimmed_share(options: DetectorOptions) -> float:
+    """The lowest share of the sample is calibrated on but not fitted, so no outlier vouches for its repeats."""
+    return max(options.alarm_rate, options.contamination)
+
+
+def gate_score(options: DetectorOptions) -> float:
+    """Scores above this are always exact."""
+    return -math.log10(min(max(0.1, 1.5 * trimmed_share(options)), 1.0))
+
+
+def refit(
+    merged: Sample, columns: Integers, sides: Floats, options: DetectorOptions, n: int, constant: float | None
+) -> Fit | None:
+    """Fit the rows that have weight. `columns` are the candidates in name order, with their `sides`.
+
+    `constant` is the last bandwidth constant. Gives None if no feature has enough values yet.
+    """
+    sample = merged.kept()
+    filled = np.count_nonzero(sample["values"] == sample["values"], axis=0)[columns] >= _FEWEST_VALUES
+    if not filled.any():
+        return None
+    for _ in range(3):
+        fit = _fit_trusted(sample, columns[filled], sides[filled], options, n, constant)
+        promoted = fit.sample["trusted"] & ~sample["trusted"]
+        sample, weights = fit.sample, sample["weight"]
+        # Outliers too many to be outliers are a new mode. Until they are fitted they drag the level down.
+        if (
+            weights[promoted].sum()
+            <= 2 + max(options.alarm_rate, options.contamination / 4) * weights.sum() / 2
+        ):
+            break
+    return replace(fit, report=replace(fit.report, l2_change=_l2_change(merged, fit)))
+
+
+def _fit_trusted(
+    sample: Sample, columns: Integers, sides: Floats, options: DetectorOptions, n: int, constant: float | None
+) -> Fit:
+    values, weights, dimension = sample.values, sample["weight"].astype(float), len(columns)
+    baselines = values - sample["gaps"]
+    trusted = sample["trusted"] if weights @ sample["trusted"] >= weights.sum() / 3 else weights > 0
+    typical = representatives(weights * trusted, min(len(sample), _SCALING_ROWS))
+    seen, seen_baselines = (
+        array.take(typical, axis=0).take(columns, axis=1) for array in (values, baselines)
+    )
+    guards = no_guards(values.shape[1])
+    follow, guards[:, columns] = fit_baseline(seen, seen_baselines)
+    independent_rows = float(weights.sum() ** 2 / (weights @ weights))
+    geometry, log_jacobian = fit_geometry(seen, columns, seen_baselines, follow, sides, independent_rows)
+
+    points = place_rows(values, baselines, geometry, 1.0)
+    rate = bandwidth.default_rate(dimension) if options.bandwidth_rate is None else options.bandwidth_rate
+    # Few features need a fine kernel to trace the level set; many need a wide one to see neighbours at all.
+    reference = 0.55 * dimension / (dimension + 7) * bandwidth.median_distance(points.take(typical, axis=0))
+    constant = options.bandwidth_constant or bandwidth.steady_constant(constant, reference, rate)
+    sigma = bandwidth.bandwidth(constant, rate, n, options.reservoir_size)
+    points *= np.float32(stretch_for(sigma))
+
+    beta, t = _solve(points, weights, trusted, sample["beta"], options, sigma, log_jacobian)
+    log_lam = log_lam_for(t, float(weights @ trusted), sigma, dimension) + log_jacobian
+    log_density = math.log(2 * float(beta.max()) / t) + log_lam  # Of a sum of 1, in the data's units.
+    centres = support_centres(points, beta)
+    left_out = leave_out(values, columns, points, centres, _neighbours(sample["index"], beta))
+    calibration, outlier = calibrate(left_out, weights, trimmed_share(options))
+    log2_level = log2_value_at(-math.log10(options.alarm_rate), calibration)
+    if options.level is not None:
+        log2_level = (math.log(options.level) - log_density) / LN_2
+    series, settle_above = _fourier_stage(points, beta, left_out, weights, calibration, log2_level, options)
+
+    level_set = LevelSet(geometry, centres, series, calibration, stretch_for(sigma), settle_above, log2_level)
+    level = options.level or bounded_exp(log_density + log2_level * LN_2)
+    report = FitReport(
+        n, sigma, options.lam or bounded_exp(log_lam), level, int(np.count_nonzero(beta)), None
+    )
+    return Fit(sample.with_columns(beta=beta, trusted=~outlier), level_set, guards, constant, report)
+
+
+def _solve(
+    points: Singles,
+    weights: Floats,
+    trusted: Flags,
+    last_beta: Singles,
+    options: DetectorOptions,
+    sigma: float,
+    log_jacobian: float,
+) -> tuple[Singles, float]:
+    rows = np.flatnonzero(trusted)
+    points, weights = points.take(rows, axis=0), weights[rows]
+    # Most support vectors are at their bound, which has moved with the weights. New rows have β = -1.
+    start = np.where(last_beta[rows] < 0, options.nu or _DEFAULT_NU, last_beta[rows] > 0) * weights
+
+    def t_at(lam: float) -> float:
+        return t_for(math.log(lam) - log_jacobian, float(weights.sum()), sigma, points.shape[1])
+
+    t = None if options.lam is None else t_at(options.lam)
+    if t is None:
+        solution = solve(points, weights, nu=options.nu or _DEFAULT_NU, start=start, tolerance=_TOLERANCE)
+        if options.level is not None and solution.t < t_at(options.level):
+            t = t_at(options.level)  # f is cut off at 2λ, which must lie above the level (Theorem 9).
+    if t is not None:
+        t = max(t, 1e-30)  # Below the weights, t only scales β.
+        solution = solve(points, weights, t=t, start=np.minimum(start, t), tolerance=_TOLERANCE)
+    beta = np.zeros(len(trusted), np.float32)
+    beta[rows] = solution.beta
+    return beta, solution.t
+
+
+def _neighbours(index: Integers, beta: Singles) -> Integers:
+    """For each row, the range of support vectors to leave out: itself and its neighbours in time."""
+    support = index[beta > 0]
+    reach = min(_NEIGHBOURS, (index[-1] - index[0]) // 16)
+    ranges = np.searchsorted(support, [index - reach, index + reach + 1])
+    ranges[:, ranges[1] - ranges[0] == len(support)] = 0
+    return ranges
+
+
+def _fourier_stage(
+    points: Singles,
+    beta: Singles,
+    left_out: Floats,
+    weights: Floats,
+    calibration: Calibration,
+    log2_level: float,
+    options: DetectorOptions,
+) -> tuple[Series, float]:
+    """The series and the estimate above which it settles an event; no series if it would not save time."""
+    support = np.flatnonzero(beta)
+    cost = options.fourier_features / len(support)
+    if 0 < cost < 0.8:
+        frequencies = frequencies_for(options.seed, points.shape[1], options.fourier_features)
+        series, error = fit_series(
+            points.take(support, axis=0), beta[support] / float(beta.max()), frequencies
+        )
+        bar = 2 ** min(max(log2_value_at(gate_score(options), calibration), log2_level), 100) + error
+        if weights @ (left_out > math.log2(bar)) > cost * weights.sum():
+            return series, bar
+    return no_series(), 0.0
+
+
+def _l2_change(merged: Sample, fit: Fit) -> float | None:
+    """Both fits are placed by the new geometry and smoothed by the new σ."""
+    old, new = np.maximum(merged["beta"], 0).astype(float), np.zeros(len(merged))
+    if not old.any():
+        return None
+    new[merged["weight"] > 0] = fit.sample["beta"]
+    used = np.flatnonzero(old + new)
+    values = merged.values.take(used, axis=0)
+    baselines = values - merged["gaps"].take(used, axis=0)
+    points = place_rows(values, baselines, fit.level_set.geometry, fit.level_set.stretch)
+    return relative_change(points, old[used], new[used])
