@@ -1,8 +1,12 @@
 """The `isoline` command. Each command imports what it needs, so that `--help` answers at once."""
 
+import re
+import shlex
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +21,18 @@ app = typer.Typer(
 )
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A YAML job file.")]
+DataFiles = Annotated[list[str], typer.Argument(metavar="FILE...", help="CSV, JSON Lines or Parquet.")]
+Columns = list[str] | None
+
+# The settings of a job's `source` that say how to read a file, where that cannot be detected.
+_READING = "format", "encoding", "delimiter", "skip_rows", "decimal", "time_format"
+Format = Annotated[str | None, typer.Option(help="csv, jsonl or parquet. Default: by file name.")]
+Encoding = Annotated[str | None, typer.Option(help="Default: utf-8.")]
+Delimiter = Annotated[str | None, typer.Option(help="Between CSV fields. Default: detected.")]
+SkipRows = Annotated[int | None, typer.Option(help="Lines above a CSV header. Default: detected.")]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark. Default: detected.")]
+TimeFormat = Annotated[str | None, typer.Option(help="Such as day-first or %d.%m.%Y. Default: detected.")]
+
 WITH_BEAM_FLAGS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
@@ -45,8 +61,128 @@ def run(context: typer.Context, job_file: JobFile) -> None:
     job = load_job(job_file)
 
     from isoline.pipeline.run import run_job
+    from isoline.pipeline.summary import summary_lines
 
-    run_job(job, context.args)
+    _show(summary_lines(run_job(job, context.args), job.output.path))
+
+
+@app.command()
+def scan(
+    files: DataFiles,
+    out: Annotated[str, typer.Option(metavar="FOLDER", help="Where the records and the report go.")] = "out",
+    key: Annotated[str | None, typer.Option(metavar="COL", help="One model for each value of it.")] = None,
+    time: Annotated[str | None, typer.Option(metavar="COL", help="Default: file order.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="COL", help="True answers, to rate alarms.")] = None,
+    features: Annotated[Columns, typer.Option(metavar="COL,...", help="Default: all numbers.")] = None,
+    ignore: Annotated[Columns, typer.Option(metavar="COL,...", help="Numbers that are no features.")] = None,
+    keep: Annotated[Columns, typer.Option(metavar="COL,...", help="Copied into the records.")] = None,
+    alarm_rate: Annotated[float, typer.Option(help="The share of normal rows that alarm.")] = 0.001,
+    scores: Annotated[bool, typer.Option("--scores", help="Write a record for every row.")] = False,
+    report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
+    format: Format = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    skip_rows: SkipRows = None,
+    decimal: Decimal = None,
+    time_format: TimeFormat = None,
+) -> None:
+    """Find anomalies in files, with no job file."""
+    from isoline.pipeline.folder import REPORT
+    from isoline.pipeline.jobfile import make_job
+    from isoline.pipeline.run import run_job
+    from isoline.pipeline.summary import line, summary_lines
+
+    settings = _given(
+        key=key, time=time, label=label, features=_names(features), ignore=_names(ignore), keep=_names(keep)
+    )
+    settings |= {"detector": {"alarm_rate": alarm_rate}, "output": {"path": out, "scores": scores}}
+    with _settings_as_flags():
+        job = make_job(
+            settings
+            | {"source": _source(files, format, encoding, delimiter, skip_rows, decimal, time_format)}
+        )
+        summary = run_job(job, also_writes=[REPORT] if report else [])
+    _show(summary_lines(summary, out))
+    if report:
+        from isoline.pipeline.report import write_report
+
+        _show([line("Report", str(write_report(out)))])
+
+
+@app.command(context_settings=WITH_BEAM_FLAGS)
+def check(context: typer.Context, job_file: JobFile) -> None:
+    """Check a job and show how it would read its input, without running it."""
+    from isoline.pipeline.jobfile import load_job
+
+    job = load_job(job_file)
+
+    from isoline.pipeline.check import check_job
+
+    _show([*check_job(job, context.args), f"{job_file} is ready to run."])
+
+
+@app.command()
+def init(
+    files: DataFiles,
+    out: Annotated[Path, typer.Option(metavar="JOB", help="The job file to write.")] = Path("job.yaml"),
+    format: Format = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    skip_rows: SkipRows = None,
+    decimal: Decimal = None,
+    time_format: TimeFormat = None,
+) -> None:
+    """Write a commented job file for your data."""
+    from isoline.pipeline.starter import starter_job
+
+    with _settings_as_flags():
+        text = starter_job(_source(files, format, encoding, delimiter, skip_rows, decimal, time_format))
+    try:
+        with out.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise JobError(f"{out}: {error.strerror}: name another job file with --out") from None
+    _show([f"Wrote {out}. Look it over, then: isoline run {shlex.quote(str(out))}"])
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of job files, for editors."""
+    import json
+
+    from isoline.pipeline.job import Job
+
+    print(json.dumps(Job.model_json_schema(), indent=2))
+
+
+def _source(files: list[str], *reading: Any) -> dict[str, Any]:
+    return _given(path=files if files[1:] else files[0], **dict(zip(_READING, reading, strict=True)))
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _names(lists: list[str] | None) -> list[str] | None:
+    return [name.strip() for names in lists or () for name in names.split(",") if name.strip()] or None
+
+
+@contextmanager
+def _settings_as_flags() -> Iterator[None]:
+    """Where there is no job file, a message names the flag in place of the setting."""
+    try:
+        yield
+    except JobError as error:
+        message = str(error).removeprefix("source.path: ").replace("output.path", "--out")
+        for name in (*(f"source.{name}" for name in _READING), "detector.alarm_rate"):
+            message = message.replace(name, "--" + name.partition(".")[2].replace("_", "-"))
+        raise JobError(
+            re.sub(r"(?:^|(?<=under ))(key|time|label|features|ignore|keep)(?=:|$)", r"--\1", message)
+        ) from None
+
+
+def _show(lines: Iterable[str]) -> None:
+    print(*lines, sep="\n", flush=True)
 
 
 def main() -> None:

@@ -1,0 +1,46 @@
+"""Try a job without running it. Nothing is written, and nothing outside this machine is opened."""
+
+from collections.abc import Iterator, Sequence
+
+from isoline.pipeline.errors import listed
+from isoline.pipeline.job import Job
+from isoline.pipeline.read.files import Part, is_local
+from isoline.pipeline.read.layout import Layout
+from isoline.pipeline.read.sample import Sample
+from isoline.pipeline.read.survey import Survey, survey
+from isoline.pipeline.reference import pinned_models
+from isoline.pipeline.run import build, output_folder
+from isoline.pipeline.runners import new_pipeline, pipeline_options
+from isoline.pipeline.summary import column_lines, column_notes, line
+
+
+def check_job(job: Job, flags: Sequence[str] = ()) -> Iterator[str]:
+    """Lines that say how the job would read its input. Raises `JobError` where a run would."""
+    pipeline = new_pipeline(pipeline_options(job.beam, flags))
+    folder = output_folder(job)
+    if all(path != "-" and is_local(path) for path in job.source.path or ()):
+        found = survey(job)
+        yield from _described(found)
+    else:
+        parts = [Part(path, job.source.format or "csv") for path in job.source.path or ()]
+        found = Survey(job.source, parts, Layout.of(job), Sample([], {}, {}), {})
+        yield line("Input", f"{listed(part.name for part in parts)} (not opened)")
+    if is_local(folder.path):
+        folder.refuse_clashes(part.location for part in found.parts)
+    if job.drift and job.drift.reference and all(map(is_local, job.drift.reference)):
+        yield line("Reference", f"{sum(1 for _ in pinned_models(job, found.layout)):,} key(s)")
+    if job.start_from and not is_local(job.start_from):
+        job = job.model_copy(update={"start_from": None})
+    build(pipeline, job, found, folder.staging)
+    pipeline.to_runner_api()
+
+
+def _described(found: Survey) -> Iterator[str]:
+    layout, spec = found.layout, found.layout.spec
+    yield line("Input", listed((part.name for part in found.parts), 3))
+    for heading, name in ("Key", spec.key), ("Time", spec.time), ("Label", spec.label):
+        if name:
+            yield line(heading, listed([name]))
+    yield from column_lines([*dict.fromkeys([*layout.features, *spec.context.categorical])], layout.left_out)
+    for note in column_notes(layout, found.doubts):
+        yield line("Note", note)

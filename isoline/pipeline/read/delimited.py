@@ -1,0 +1,117 @@
+"""CSV and its relatives. Every cell stays text here; `Layout` gives the columns their types."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from isoline.pipeline.errors import JobError
+from isoline.pipeline.job import Source
+from isoline.pipeline.limits import MAX_LINE_BYTES
+from isoline.pipeline.read.chunk import Chunk, Wanted, flat_columns, line_blocks, unreadable
+from isoline.pipeline.read.dialect import Dialect, find_dialect
+
+
+def read_csv(file: BinaryIO, source: str, options: Source, wanted: Wanted) -> Iterator[Chunk]:
+    """Rows are numbered as a spreadsheet shows them: a row with a quoted line break counts once."""
+    blocks = (_checked(block, options.encoding) for block in line_blocks(file, options.encoding))
+    head = next(blocks, b"")
+    dialect = find_dialect(head.decode(), options.delimiter, options.skip_rows)
+    if dialect is None:
+        if any(block.strip() for block in blocks):
+            raise JobError("there is no header near the start of the file")
+        return
+    parser = _Parser(source, dialect, wanted)
+    unfinished = b""
+    for block in chain([head.split(b"\n", dialect.lines_before_data)[-1]], blocks, [None]):
+        chunk, unfinished = parser.parse(unfinished + (block or b""))
+        yield chunk
+        # A quote that never closes costs its own line, not the rest of the file.
+        while unfinished and (block is None or len(unfinished) > MAX_LINE_BYTES):
+            line, rest = unfinished.split(b"\n", 1)
+            lost = unreadable(source, parser.row, "a quote is opened and never closed", line)
+            parser.row += 1
+            chunk, unfinished = parser.parse(rest)
+            chunk.rejected.insert(0, lost)
+            yield chunk
+
+
+def _checked(block: bytes, encoding: str) -> bytes:
+    try:
+        block.isascii() or block.decode()
+    except UnicodeDecodeError:
+        raise JobError(
+            f"this is not {encoding} text: set source.encoding, for example to cp1252 or utf-16"
+        ) from None
+    return block
+
+
+class _Parser:
+    def __init__(self, source: str, dialect: Dialect, wanted: Wanted) -> None:
+        self.source, self.dialect, self.wanted = source, dialect, wanted
+        self.row = dialect.lines_before_data + 1
+        # Appended to each block. It has too many fields, so it comes back as a misfit: alone, or, since it
+        # closes an open quote, at the end of the row that the block cut in two.
+        self.end_mark = '\x01"' + dialect.delimiter * len(dialect.names)
+
+    def parse(self, block: bytes) -> tuple[Chunk, bytes]:
+        """The block's whole rows, and the start of a row whose quoted field goes on in the next block."""
+        table, misfits = self._split(block + self.end_mark.encode())
+        last = misfits.pop()
+        rows = np.delete(np.arange(last.number - 1), [misfit.number - 1 for misfit in misfits]) + self.row
+        filled = self._filled(table)
+        if filled is not None:
+            table, rows = table.filter(filled), rows[filled]
+        width = len(self.dialect.names)
+        rejected = [
+            unreadable(
+                self.source,
+                self.row + misfit.number - 1,
+                f"the row has {misfit.actual_columns} fields, but the header has {width}",
+                misfit.text.encode(),
+            )
+            for misfit in misfits
+            if misfit.text.replace(self.dialect.delimiter, "").strip()
+        ]
+        self.row += last.number - 1
+        chunk = Chunk(self.source, flat_columns(table, self.wanted), rows, rejected, typed=False)
+        return chunk, last.text.removesuffix(self.end_mark).encode()
+
+    def _split(self, data: bytes) -> tuple[pa.Table, list[pyarrow.csv.InvalidRow]]:
+        misfits = []
+
+        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+            misfits.append(row)
+            return "skip"
+
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data + b"\n"),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 2, column_names=self.dialect.names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.dialect.delimiter,
+                escape_char=self.dialect.escape or False,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(self.dialect.names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        return table, misfits
+
+    @staticmethod
+    def _filled(table: pa.Table) -> np.ndarray | None:
+        """Which rows are not blank, or None if all are."""
+        if not all(column.null_count for column in table.columns):
+            return None
+        return np.logical_or.reduce([pc.is_valid(column).to_numpy() for column in table.columns])

@@ -1,0 +1,106 @@
+"""How a CSV file is laid out. DuckDB finds the delimiter; the header is the first row to name the data."""
+
+import csv
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from isoline.pipeline import sql
+from isoline.pipeline.errors import JobError, shortened
+from isoline.pipeline.limits import MAX_COLUMNS, MAX_LINE_BYTES
+
+_SAMPLE_ROWS = 200
+_SAMPLE_CHARACTERS = 200_000
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    escape: str | None
+    names: tuple[str, ...]
+    lines_before_data: int
+
+
+class _Sniffed(NamedTuple):
+    delimiter: str
+    escape: str
+    has_header: bool
+
+
+def find_dialect(head: str, delimiter: str | None, skip_rows: int | None) -> Dialect | None:
+    """The dialect of a file that starts with `head`, or None if that is blank."""
+    skipped = skip_rows or 0
+    lines = [line + "\n" for line in head.split("\n")[skipped:-1]]
+    filled = [line for line in lines[:_SAMPLE_ROWS] if line.strip()]
+    if not filled:
+        return None
+    if max(map(filled[0].count, delimiter or ",;\t|")) >= MAX_COLUMNS:
+        raise JobError(f"more than {MAX_COLUMNS:,} columns")
+    sniffed = _sniff(filled, delimiter)
+    escape = "\\" if sniffed.escape == "\\" else None
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
+    reader = csv.reader(lines, delimiter=sniffed.delimiter, escapechar=escape)
+    rows = [([cell.strip() for cell in row], reader.line_num) for row in islice(reader, _SAMPLE_ROWS)]
+    rows = [(cells, line) for cells, line in rows if any(cells)]
+    if not rows:
+        return None
+    at = 0 if skip_rows is not None else _header_index([cells for cells, _ in rows])
+    names, line = rows[at]
+    if len(names) > MAX_COLUMNS:
+        raise JobError(f"more than {MAX_COLUMNS:,} columns")
+    if skip_rows is None and _is_data(names, lines[line - 1 : line + 20], sniffed.delimiter):
+        names, line = [""] * len(names), line - 1
+    return Dialect(sniffed.delimiter, escape, _distinct(names), skipped + line)
+
+
+def _sniff(lines: list[str], delimiter: str | None) -> _Sniffed:
+    import duckdb
+
+    sample = "".join(lines)
+    sample = sample[: sample.find("\n", _SAMPLE_CHARACTERS) + 1 or None]
+    options = "quote = '\"', comment = '', ignore_errors = true, null_padding = true"
+    options += f", delim = {sql.literal(delimiter)}" if delimiter else ""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "sample.csv")
+        path.write_bytes(sample.encode())
+        query = f"SELECT Delimiter, Escape, HasHeader FROM sniff_csv(?, {options})"
+        try:
+            return _Sniffed(*sql.connection().execute(query, [str(path)]).fetchall()[0])
+        except duckdb.Error:
+            if delimiter:
+                return _Sniffed(delimiter, "", True)
+            raise JobError("cannot tell how its fields are separated: set source.delimiter") from None
+
+
+def _header_index(rows: list[list[str]]) -> int:
+    """A spreadsheet pads a title to the table's width, so a header must name most columns that hold data."""
+    data = rows[len(rows) // 2 :]
+    width = Counter(map(len, reversed(data))).most_common(1)[0][0]
+    used = [j for j in range(width) if any(j < len(row) and row[j] for row in data)]
+    for index, row in enumerate(rows):
+        # The first column may be a data frame's index, which has no name.
+        named = sum(j < len(row) and bool(row[j] or (j == 0 and len(used) == 2)) for j in used)
+        if len(row) > used[-1] and 2 * named > len(used):
+            return index
+    return 0
+
+
+def _is_data(names: list[str], lines: list[str], delimiter: str) -> bool:
+    """Whether the first row is no header at all. A data frame's default header is 0, 1, 2, ..."""
+    numbered = [name for name in names if name.lstrip("+-.")[:1].isdigit()]
+    counting = [[str(j) for j in range(start, start + len(numbered))] for start in (0, 1)]
+    return len(lines) > 1 and numbered not in counting and not _sniff(lines, delimiter).has_header
+
+
+def _distinct(names: list[str]) -> tuple[str, ...]:
+    names = [name or f"column{number}" for number, name in enumerate(names, 1)]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise JobError(
+            f"{count} columns are named '{shortened(name)}': rename them, or set source.skip_rows "
+            "if this row is not the header"
+        )
+    return tuple(names)

@@ -1,0 +1,167 @@
+"""A look at the start of a job's files, which settles what each column is before any worker reads them."""
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from isoline.models.options import MAX_FEATURES
+from isoline.pipeline.errors import JobError, did_you_mean, listed, shortened
+from isoline.pipeline.job import Job, Source
+from isoline.pipeline.read import guess
+from isoline.pipeline.read.datasets import TARGET, target_is_a_class
+from isoline.pipeline.read.files import Part, find_parts, read_part
+from isoline.pipeline.read.layout import Layout, decoded, folded
+from isoline.pipeline.read.numbers import Notation, is_text, parse_numbers
+from isoline.pipeline.read.sample import Sample, take_sample
+
+
+@dataclass
+class Survey:
+    source: Source
+    parts: list[Part]
+    layout: Layout
+    sample: Sample
+    doubts: dict[str, str]  # features that seem to be a "time", "counter", "id" or "label"
+
+
+def survey(job: Job) -> Survey:
+    """Raises `JobError` if the files are missing, are ambiguous, or lack a column that the job names."""
+    source, layout = job.source, Layout.of(job)
+    parts = find_parts(source)
+    unclaimed = job.label is None and TARGET not in (*layout.named, *job.ignore)
+    if source.dataset and unclaimed and target_is_a_class(source.dataset):
+        layout = _with_spec(layout, label=TARGET)
+    sample = take_sample(parts, source, layout)
+    layout = _with_spec(layout, keep=_with_nested(layout.spec.keep, sample.names))
+    _check_names(layout, sample, parts, source)
+    layout = _with_columns(layout, sample, source.decimal is None)
+    _check_features(layout, sample, parts[0])
+    if (time := layout.spec.time) in sample.cells:
+        further = _cells_of(time, parts, source, layout)
+        layout = replace(
+            layout, time_style=guess.time_style(time, sample.cells[time], source.time_format, further)
+        )
+    if all(part.format != "jsonl" for part in parts):
+        layout = replace(layout, carry_as_text=False)
+    return Survey(source, parts, layout, sample, _doubts(layout, sample))
+
+
+def _with_spec(layout: Layout, **changes: Any) -> Layout:
+    return replace(layout, spec=layout.spec.model_copy(update=changes))
+
+
+def _with_nested(keep: tuple[str, ...], names: list[str]) -> tuple[str, ...]:
+    """To keep an object is to keep the fields in it."""
+    inside = {kept: [name for name in names if folded(name).startswith(f"{folded(kept)}.")] for kept in keep}
+    return tuple(name for kept in keep for name in ([kept] if kept in names else inside[kept] or [kept]))
+
+
+def _check_names(layout: Layout, sample: Sample, parts: list[Part], source: Source) -> None:
+    spec = layout.spec
+    settings = {"key": [spec.key], "time": [spec.time], "label": [spec.label], "keep": spec.keep}
+    settings |= {"features": spec.features or (), "categorical": spec.context.categorical}
+    for setting, names in settings.items():
+        for name in names:
+            if name and name not in sample.names and not _appears_later(name, parts, source, layout):
+                raise _no_such_column(setting, name, sample, parts[0])
+    # Ignoring a column that is not there does no harm, unless it is a slip for one that is.
+    others = [
+        folded(name) for name in sample.names if name not in layout.named and not layout.is_ignored(name)
+    ]
+    for name in spec.ignore:
+        is_there = any(f"{folded(column)}.".startswith(f"{folded(name)}.") for column in sample.names)
+        if not is_there and difflib.get_close_matches(folded(name), others, 1, 0.7):
+            raise _no_such_column("ignore", name, sample, parts[0])
+
+
+def _no_such_column(setting: str, name: str, sample: Sample, part: Part) -> JobError:
+    advice = did_you_mean(name, sample.names)
+    if part.format == "csv" and advice.startswith("choose"):
+        advice += " (if these are not its columns, set source.skip_rows or source.delimiter)"
+    return JobError(f"{setting}: {part.name} has no column '{shortened(name)}'; {advice}")
+
+
+def _appears_later(name: str, parts: list[Part], source: Source, layout: Layout) -> bool:
+    """A JSON field may first appear on any line, and a column in any file."""
+    for part in parts:
+        chunks = read_part(part, source, lambda column: layout.name_of(column) == name)
+        if any(chunk.columns for chunk in islice(chunks, None if part.format == "jsonl" else 1)):
+            return True
+    return False
+
+
+def _cells_of(name: str, parts: list[Part], source: Source, layout: Layout) -> Iterator[pa.Array]:
+    for part in parts:
+        for chunk in read_part(part, source, lambda column: layout.name_of(column) == name):
+            yield from map(decoded, chunk.columns.values())
+
+
+def _with_columns(layout: Layout, sample: Sample, find_notation: bool) -> Layout:
+    """Sort the columns into numeric, left out, and those that have no value yet."""
+    spec = layout.spec
+    features = set(spec.features or ()) - {*spec.context.categorical}
+    left_out, candidates = {}, {}
+    for name in sample.names:
+        if name in features or (name not in layout.named and not spec.features and layout.wanted(name)):
+            candidates[name] = sample.cells[name]
+        elif name not in layout.named:
+            left_out[name] = (
+                "ignored" if layout.is_ignored(name) or not spec.features else "not under features"
+            )
+    usual, notations = guess.number_notations(candidates) if find_notation else (layout.notation, {})
+    numeric, undecided = {}, []
+    for name, cells in candidates.items():
+        notation = notations.get(name, usual)
+        reason = guess.why_not_numbers(cells, notation)
+        if reason and name in features:
+            raise JobError(
+                f"features: '{shortened(name)}' is {reason}: take it out, or list it under categorical"
+            )
+        if reason:
+            left_out[name] = reason
+        elif name in features or len(guess.values_of(cells)):
+            numeric[name] = notation
+        else:
+            undecided.append(name)
+    if spec.label in sample.cells and _is_numeric_label(sample.cells[spec.label], usual):
+        numeric[spec.label] = usual
+    return replace(layout, notation=usual, numeric=numeric, left_out=left_out, undecided=tuple(undecided))
+
+
+def _is_numeric_label(cells: pa.Array, notation: Notation) -> bool:
+    values = guess.values_of(cells)
+    if not is_text(values) or not len(values) or values[0].as_py().isalpha():
+        return False
+    return not len(parse_numbers(values, notation)[1])
+
+
+def _check_features(layout: Layout, sample: Sample, part: Part) -> None:
+    count = len(layout.features)
+    if count > MAX_FEATURES:
+        raise JobError(
+            f"{part.name} has {count:,} numeric columns, over the limit of {MAX_FEATURES:,}: "
+            "name the ones to use under features"
+        )
+    if not (count or layout.undecided or layout.spec.features or layout.spec.context.categorical):
+        reasons = "; ".join(f"{shortened(name)} is {why}" for name, why in islice(layout.left_out.items(), 5))
+        advice = ": if the columns look wrong, set source.delimiter or source.skip_rows"
+        raise JobError(
+            f"{part.name} has no numeric column to score ({reasons or 'it has only ' + listed(sample.names)})"
+            + (advice if part.format == "csv" else "")
+        )
+
+
+def _doubts(layout: Layout, sample: Sample) -> dict[str, str]:
+    """Features that the user named are taken as meant."""
+    if layout.spec.features:
+        return {}
+    parts = {
+        name: guess.doubtful_part(name, parse_numbers(sample.first[name], notation)[0])
+        for name, notation in layout.numeric.items()
+        if name in sample.first and name != layout.spec.label
+    }
+    return {name: part for name, part in parts.items() if part}

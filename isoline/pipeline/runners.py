@@ -1,0 +1,99 @@
+"""Beam's options and runner for a job, and its failures in a line."""
+
+import json
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr
+from io import StringIO
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions
+
+from isoline.pipeline.errors import JobError, did_you_mean
+
+_DIRECT = ("", "direct", "switchingdirect")
+# A worker's exception may reach us only as the text of its traceback.
+_OUR_FAULTS = re.compile(
+    r"\b(?:JobError|StateError|OSError|PermissionError): (.*?)(?: \[while running .*)?$", re.M
+)
+
+
+def pipeline_options(settings: Mapping[str, Any], flags: Sequence[str]) -> PipelineOptions:
+    """The job's `beam` section, overridden by flags."""
+    complaint = StringIO()
+    try:
+        with redirect_stderr(complaint):
+            options = PipelineOptions([*_as_flags(settings), *flags])
+            with _quiet():
+                known = options.get_all_options()
+    except SystemExit:
+        raise JobError("beam: " + complaint.getvalue().rpartition("error: ")[2].strip()) from None
+    if runs_locally(options):
+        # Other runners have options of their own, which only they can check.
+        given = [*settings, *(flag[2:].partition("=")[0] for flag in flags if flag.startswith("--"))]
+        for name in given:
+            if name not in known and name.removeprefix("no_") not in known:
+                raise JobError(f"beam.{name}: not an option of Beam; {did_you_mean(name, known)}")
+        direct = options.view_as(DirectOptions)
+        if direct.direct_num_workers != 1 and "direct_running_mode" not in given:
+            direct.direct_running_mode = "multi_processing"  # Beam's default would run them in turn.
+    return options
+
+
+def _as_flags(settings: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in settings.items():
+        if isinstance(value, bool):
+            yield from PipelineOptions.from_dictionary({name: value})._flags
+        elif value is not None:
+            for item in value if isinstance(value, list) else [value]:
+                yield f"--{name}={json.dumps(item) if isinstance(item, dict) else item}"
+
+
+def runner_name(options: PipelineOptions) -> str:
+    """Such as "dataflow", however the runner was spelt."""
+    return (options.view_as(StandardOptions).runner or "").rpartition(".")[2].lower().removesuffix("runner")
+
+
+def runs_locally(options: PipelineOptions) -> bool:
+    return runner_name(options) in (*_DIRECT, "fnapi", "bundlebaseddirect")
+
+
+def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
+    """DirectRunner is resolved here, because Beam's own choice starts by downloading Prism."""
+    runner = None
+    if runner_name(options) in _DIRECT:
+        from apache_beam.portability.api import beam_provision_api_pb2
+        from apache_beam.runners.portability.fn_api_runner import fn_runner
+        from apache_beam.runners.portability.portable_runner import JobServiceHandle
+
+        encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
+        provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
+        runner = fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
+    try:
+        return beam.Pipeline(runner, options)
+    except (ValueError, ImportError) as error:
+        raise JobError("beam: " + " ".join(str(error).split())) from None
+
+
+def execute(pipeline: beam.Pipeline) -> None:
+    """Run to the end. A fault in the input or the disk is a `JobError`; any other keeps its traceback."""
+    try:
+        with _quiet(runs_locally(pipeline.options)):
+            pipeline.run().wait_until_finish()
+    except Exception as error:
+        if faults := _OUR_FAULTS.findall(f"{type(error).__name__}: {error}"):
+            raise JobError(faults[-1]) from None
+        raise
+
+
+@contextmanager
+def _quiet(wanted: bool = True) -> Iterator[None]:
+    """Beam's local runners log each exception that they then raise."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL if wanted else before)
+    try:
+        yield
+    finally:
+        logging.disable(before)

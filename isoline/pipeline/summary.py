@@ -1,0 +1,129 @@
+"""What a run did: the content of summary.json, and the few lines shown at the end."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any, TypeAlias
+
+from isoline.models.events import ROW, SOURCE
+from isoline.models.records import Record
+from isoline.pipeline.errors import listed, shortened
+from isoline.pipeline.job import Job
+from isoline.pipeline.read.layout import Layout
+from isoline.pipeline.tally import Tally
+
+Summary: TypeAlias = dict[str, Any]
+
+_DOUBTS = {
+    "time": "looks like a time, but is a feature: name it as time, or ignore it",
+    "counter": "looks like a row counter, but is a feature: ignore it",
+    "id": "looks like an id, but is a feature: name it as key, keep it or ignore it",
+    "label": "looks like a label, but is a feature: name it as label, or ignore it",
+}
+
+
+def summarise(job: Job, layout: Layout, doubts: dict[str, str], tally: Tally) -> Summary:
+    counts, spec = tally.counts, layout.spec
+    roles = {spec.key, spec.time, spec.label, SOURCE, ROW, *spec.keep} - {*(spec.features or ())}
+    found = [name for name in [*layout.numeric, *sorted(tally.values)] if tally.values[name]]
+    features = [name for name in dict.fromkeys(found) if name not in roles]
+    empty = [name for name in (*layout.numeric, *layout.undecided) if not tally.values[name]]
+    summary = {
+        "version": version("isoline"),
+        "rows_in": counts["rows"],
+        "rows_scored": counts["events"],
+        "rows_rejected": counts["rejected"],
+        "rows_in_warm_up": counts["events"] - counts["ready"],
+        "rows_late": counts["late"],
+        "keys": counts["models"],
+        "alarms": counts["alarms"],
+        "alarm_rate_asked": None if job.detector.level else job.detector.alarm_rate,
+        "alarm_rate_real": counts["alarms"] / counts["ready"] if counts["ready"] else None,
+        "incidents": counts["incidents"],
+        "drifts": counts["drifts"],
+        "fits": counts["fits"],
+        "features": features,
+        "left_out": layout.left_out | dict.fromkeys(empty, "has no numbers"),
+        "missing_cells": {
+            name: gaps for name in features if (gaps := counts["readable"] - tally.values[name]) > 0
+        },
+        "rejections": sorted(tally.reasons.values(), key=lambda reason: (-reason["count"], reason["reason"])),
+        "worst_incidents": tally.incidents,
+        "notes": [*column_notes(layout, doubts)],
+        # Not the other sections, which may hold passwords.
+        "job": spec.model_dump(mode="json")
+        | {"shards": job.shards, "source": job.source.path or job.source.dataset},
+    }
+    if counts["events"] and not counts["ready"]:
+        summary["notes"].append("every row fell in its key's warm-up, so none could alarm")
+    return summary
+
+
+def column_notes(layout: Layout, doubts: dict[str, str]) -> Iterator[str]:
+    for name, part in doubts.items():
+        yield f"{shortened(name)} {_DOUBTS[part]}"
+    times = [name for name, reason in layout.left_out.items() if reason == "times"]
+    if times and layout.spec.time is None:
+        yield f"rows are taken in file order: to order them by {shortened(times[0])}, name it as time"
+
+
+def summary_lines(summary: Summary, folder: str | None) -> Iterator[str]:
+    """The counts, then whatever needs a look."""
+    rows = f"{summary['rows_in']:,} in, {summary['rows_scored']:,} scored"
+    rows += f" ({summary['rows_in_warm_up']:,} in warm-up), {summary['rows_rejected']:,} rejected"
+    yield line("Rows", rows)
+    if summary["job"]["key"]:
+        yield line("Keys", f"{summary['keys']:,} of {shortened(summary['job']['key'])}")
+    yield from column_lines(summary["features"], summary["left_out"])
+    if gaps := summary["missing_cells"]:
+        yield line("Gaps", listed((f"{name} ({count:,})" for name, count in gaps.items()), 8))
+    for reason in summary["rejections"][:3]:
+        place = f"{reason['source']}, row {reason['row']}"
+        yield line("Rejected", f"{reason['count']:,} like {shortened(place + ': ' + reason['reason'], 200)}")
+    if "detector" in summary["job"]:
+        yield from _findings(summary)
+    for note in summary["notes"]:
+        yield line("Note", note)
+    if folder:
+        yield line("Output", folder)
+
+
+def column_lines(features: list[str], left_out: dict[str, str]) -> Iterator[str]:
+    yield line("Features", listed(features))
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in left_out.items():
+        by_reason.setdefault(reason, []).append(name)
+    groups = [f"{listed(names, 8)} ({reason})" for reason, names in by_reason.items()]
+    if groups:
+        yield line("Left out", "; ".join(groups[:8]) + ("; and more" if groups[8:] else ""))
+
+
+def _findings(summary: Summary) -> Iterator[str]:
+    alarms = f"{summary['alarms']:,}"
+    if summary["alarm_rate_real"] is not None:
+        asked = f"; asked for {100 * summary['alarm_rate_asked']:.3g}%" if summary["alarm_rate_asked"] else ""
+        alarms += f" ({100 * summary['alarm_rate_real']:.3g}% of rows{asked})"
+    yield line("Alarms", alarms)
+    worst = summary["worst_incidents"][:3]
+    yield line("Incidents", f"{summary['incidents']:,}" + (", the worst first:" if worst else ""))
+    for incident in worst:
+        yield line("", _described(incident))
+    if summary["job"]["drift"]:
+        yield line("Drifts", f"{summary['drifts']:,}")
+
+
+def _described(incident: Record) -> str:
+    start = (
+        incident["start"][:19].replace("T", " ") + " UTC"
+        if incident["start"]
+        else f"event {incident['start_n']:,}"
+    )
+    key = f"{shortened(incident['key'])}, " if incident["key"] else ""
+    causes = listed((cause["feature"] for cause in incident["causes"]), 3)
+    count = f"{incident['count']:,} alarm{'s' if incident['count'] > 1 else ''}"
+    return f"{key}{start}: {count}, peak score {incident['peak_score']:.1f}" + (
+        f", {causes}" if causes else ""
+    )
+
+
+def line(heading: str, text: str) -> str:
+    return f"{heading:<11}{text}"

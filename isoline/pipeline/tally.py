@@ -1,0 +1,68 @@
+"""What workers count while a job runs. Tallies merge, and their size does not grow with the input."""
+
+import heapq
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import pyarrow as pa
+
+from isoline.models.records import Record
+
+KEY_TOTALS = ("events", "ready", "late", "alarms", "incidents", "drifts", "fits")
+
+_MAX_REASONS = 20
+_TOP_INCIDENTS = 5
+_VARYING = re.compile(r"'.*'|(?<!\w)\d+")
+
+
+@dataclass
+class Tally:
+    counts: Counter[str] = field(default_factory=Counter)
+    values: Counter[str] = field(default_factory=Counter)  # cells with a value, by column
+    reasons: dict[str, Record] = field(default_factory=dict)  # the first rejection of each kind, with a count
+    incidents: list[Record] = field(default_factory=list)  # the worst
+    files: list[tuple[str, str]] = field(default_factory=list)  # the kind of record, and the file's name
+
+    def add_events(self, events: pa.RecordBatch, unreadable: int) -> None:
+        self.counts.update(rows=len(events) + unreadable, readable=len(events))
+        for name, column in zip(events.schema.names, events.columns, strict=True):
+            self.values[name] += len(column) - column.null_count
+
+    def add(self, kind: str, record: Record) -> None:
+        if kind == "keys":
+            self.counts.update({total: record.get(total, 0) for total in KEY_TOTALS}, models=1)
+        elif kind == "rejected":
+            self.counts["rejected"] += 1
+            first = {name: record[name] for name in ("reason", "source", "row")}
+            self._add_reason(_VARYING.sub("", record["reason"]), first | {"count": 1})
+        elif kind == "incidents" and record["status"] == "closed":
+            self._add_incidents([record])
+
+    def merge(self, other: Self) -> None:
+        self.counts.update(other.counts)
+        self.values.update(other.values)
+        for kind, reason in other.reasons.items():
+            self._add_reason(kind, reason)
+        self._add_incidents(other.incidents)
+        self.files += other.files
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self)
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        return cls(**content | {name: Counter(content[name]) for name in ("counts", "values")})
+
+    def _add_reason(self, kind: str, reason: Record) -> None:
+        if known := self.reasons.get(kind):
+            first = min(known, reason, key=lambda each: (each["source"] or "", each["row"] or 0))
+            self.reasons[kind] = first | {"count": known["count"] + reason["count"]}
+        elif len(self.reasons) < _MAX_REASONS:
+            self.reasons[kind] = reason
+
+    def _add_incidents(self, incidents: list[Record]) -> None:
+        self.incidents = heapq.nlargest(
+            _TOP_INCIDENTS, self.incidents + incidents, key=lambda each: (each["peak_score"], each["id"])
+        )
