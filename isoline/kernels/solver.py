@@ -82,7 +82,7 @@ def _violation(loss: int, beta: float, weight: float, margin: float) -> float:
 
 
 @per_event
-def _best_beta(loss: int, beta: float, weight: float, margin: float, slope: float) -> float:
+def best_beta(loss: int, beta: float, weight: float, margin: float, slope: float) -> float:
     """The β that meets its condition, when the margin rises by `slope` for each unit of β."""
     if loss == _HINGE:
         return min(max(beta + (1 - margin) / slope, 0.0), weight)
@@ -133,7 +133,7 @@ def _descend(
             violation = _violation(loss, beta[i], weights[i], margin)
             worst = max(worst, violation)
             if violation > bar:
-                best = _best_beta(loss, beta[i], weights[i], margin, (1 + penalty) * inverse)
+                best = best_beta(loss, beta[i], weights[i], margin, (1 + penalty) * inverse)
                 _add_row(points[i], centres, (best - beta[i]) * labels[i], scratch, sums)
                 excess += best - beta[i]
                 beta[i] = best
