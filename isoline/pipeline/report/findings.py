@@ -1,0 +1,117 @@
+"""A run's records, gathered by key, with the key that most needs a look first."""
+
+import heapq
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from isoline.models.records import Record
+from isoline.pipeline.report.accuracy import Accuracy, LabelCounts
+from isoline.pipeline.report.outline import Outline
+from isoline.pipeline.report.results import Results
+from isoline.pipeline.report.stream import Alarm, Incident, Refit, Stream, Window
+
+MOST_FEATURES = 12
+_MOST_ALARMS = 1000
+_MOST_CAUSES = 3
+
+
+@dataclass(eq=False)
+class Findings:
+    summary: dict[str, Any]
+    streams: list[Stream]
+    accuracy: Accuracy | None
+
+    @cached_property
+    def incidents(self) -> list[Incident]:
+        """The most severe first."""
+        return sorted((i for stream in self.streams for i in stream.incidents), key=lambda i: -i.severity)
+
+    @cached_property
+    def main_causes(self) -> list[tuple[str, int]]:
+        """Features, by the number of incidents in which they have the largest share."""
+        return Counter(i.causes[0]["feature"] for i in self.incidents if i.causes).most_common()
+
+    @property
+    def quiet_alarm_rate(self) -> float | None:
+        """The alarm rate outside incidents, which is the one to hold against the asked rate."""
+        scored = self.summary["rows_scored"] - self.summary["rows_in_warm_up"]
+        scored -= sum(incident.end_n - incident.start_n + 1 for incident in self.incidents)
+        alarms = self.summary["alarms"] - sum(incident.alarms for incident in self.incidents)
+        return alarms / scored if scored > 0 and alarms >= 0 else None
+
+
+class _Streams(dict[tuple[str, int | None], Stream]):
+    def of(self, record: Record) -> Stream:
+        """An id starts with the key, and goes on with `#` and the shard if there are several."""
+        key = record["key"]
+        rest = record["id"][len(key) :]
+        shard = int(rest[1:].partition(":")[0]) if rest.startswith("#") else None
+        if (key, shard) not in self:
+            self[key, shard] = Stream(key, shard)
+        return self[key, shard]
+
+
+def gather(results: Results) -> Findings:
+    streams, labels = _Streams(), LabelCounts()
+    _add_incidents(streams, results)
+    for record in results.records("drift"):
+        moved = record["contributions"][:_MOST_CAUSES] if record["drift"] else []
+        window = Window(record["end_n"], record["time"], record["l2"] or 0.0, record["drift"], moved)
+        streams.of(record).windows.append(window)
+    for record in results.records("fits"):
+        streams.of(record).refits.append(Refit(record["n"], record["sigma"]))
+    for record in results.records("keys"):
+        stream = streams.of(record)
+        stream.events, stream.ready, stream.alarms = record["events"], record["ready"], record["alarms"]
+        if record["labels"]:
+            labels.add(record["labels"])
+    for stream in streams.values():
+        stream.incidents.sort(key=lambda incident: (-incident.severity, incident.start_n))
+        stream.windows.sort(key=lambda window: window.n)
+        stream.refits.sort()
+    for record in results.records("timelines"):
+        _add_outline(streams.of(record), record)
+    if not streams or any(stream.outline is None for stream in streams.values()):
+        _add_alarms(streams, results)
+    ranked = sorted(streams.values(), key=lambda stream: stream.urgency)
+    return Findings(results.summary, ranked, labels.accuracy())
+
+
+def _add_incidents(streams: _Streams, results: Results) -> None:
+    """An incident has a record from when it opened and, unless it still goes on, one from when it closed."""
+    latest: dict[str, Incident] = {}
+    for record in results.records("incidents"):
+        if record["status"] == "closed" or record["id"] not in latest:
+            fields = ("status", "start", "end", "start_n", "end_n", "count", "peak_score")
+            latest[record["id"]] = Incident._make(
+                [streams.of(record), *map(record.__getitem__, fields), record["causes"][:_MOST_CAUSES]]
+            )
+    for incident in latest.values():
+        incident.stream.incidents.append(incident)
+
+
+def _add_outline(stream: Stream, timeline: Record) -> None:
+    names = [feature["name"] for feature in timeline["features"]]
+    ranked = dict.fromkeys([name for name in stream.suspects if name in names] + names)
+    stream.feature_count = len(names)
+    if timeline["events"]:
+        stream.outline = Outline.from_timeline(timeline, list(ranked)[:MOST_FEATURES])
+
+
+def _add_alarms(streams: _Streams, results: Results) -> None:
+    """For the keys that have no timeline."""
+    for record in results.records("alarms"):
+        stream = streams.of(record)
+        if stream.outline is None:
+            stream.alarms += stream.events is None
+            stream.top_alarms.append(Alarm(record["n"], record["time"], record["score"], record["causes"]))
+            if len(stream.top_alarms) > 2 * _MOST_ALARMS:
+                stream.top_alarms = _highest(stream.top_alarms)
+    for stream in streams.values():
+        stream.top_alarms = _highest(stream.top_alarms)
+
+
+def _highest(alarms: list[Alarm]) -> list[Alarm]:
+    return heapq.nlargest(_MOST_ALARMS, alarms, key=lambda alarm: (alarm.score, alarm.n))

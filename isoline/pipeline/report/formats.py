@@ -1,0 +1,89 @@
+"""Numbers, times and names as the page shows them."""
+
+import math
+from datetime import datetime
+
+MISSING = "–"
+_LONGEST_NAME = 80
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+def count(value: int | None, noun: str = "") -> str:
+    """
+    >>> count(1, "key"), count(1200, "key"), count(None)
+    ('1 key', '1,200 keys', '–')
+    """
+    if value is None:
+        return MISSING
+    return f"{value:,} {noun}{'' if value == 1 else 's'}" if noun else f"{value:,}"
+
+
+def number(value: float | None, beside: float | None = None) -> str:
+    """Three digits, and more where that tells the value from the one `beside` it.
+
+    >>> number(0.012345), number(12345.6), number(1013.27, beside=1013.01)
+    ('0.0123', '12,346', '1,013.27')
+    """
+    if value is None:
+        return MISSING
+    digits = 3
+    if value and beside is not None and 0 < abs(value - beside) < abs(value):
+        digits = max(digits, min(_magnitude(value) - _magnitude(value - beside) + 2, 15))
+    if 1 <= abs(value) < 1e15:
+        digits = max(digits, _magnitude(value) + 1)
+    return f"{value:,.{digits}g}" if abs(value) < 999 or abs(value) >= 1e15 else _plain(value, digits)
+
+
+def percent(share: float | None) -> str:
+    """
+    >>> percent(0.00123), percent(0.5), percent(1), percent(1e-9)
+    ('0.12%', '50%', '100%', '0.0000001%')
+    """
+    if share is None:
+        return MISSING
+    decimals = max(1 - _magnitude(share * 100), 0) if share else 0
+    text = f"{share * 100:.{decimals}f}"
+    return (text.rstrip("0").rstrip(".") if decimals else text) + "%"
+
+
+def moment(time: str) -> str:
+    """
+    >>> moment("2026-03-02T14:05:09.250000Z")
+    '2026-03-02 14:05:09'
+    """
+    return time[:19].replace("T", " ")
+
+
+def duration(start: str, end: str) -> str:
+    """The two largest units.
+
+    >>> duration("2026-03-02T14:05:00Z", "2026-03-02T15:35:20Z")
+    '1 h 30 min'
+    """
+    seconds = abs((datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds())
+    if seconds < 60:
+        return f"{seconds:.3g} s"
+    parts = []
+    for unit, size in _UNITS:
+        amount, seconds = divmod(seconds, size)
+        if amount or parts:
+            parts.append((int(amount), unit))
+    return " ".join(f"{amount:,} {unit}" for amount, unit in parts[:2] if amount)
+
+
+def name(text: str, longest: int = _LONGEST_NAME) -> str:
+    """A long name loses its middle, since names often differ only at the end.
+
+    >>> name("plant-north/line-2/pump-17", 15)
+    'plant-n…pump-17'
+    """
+    half = (longest - 1) // 2
+    return text if len(text) <= longest else f"{text[:half]}…{text[-half:]}"
+
+
+def _magnitude(value: float) -> int:
+    return math.floor(math.log10(abs(value)))
+
+
+def _plain(value: float, digits: int) -> str:
+    return f"{value:,.{max(digits - _magnitude(value) - 1, 0)}f}"

@@ -1,0 +1,102 @@
+"""All that the report knows about one key, or about one shard of a key."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from isoline.models.records import Record
+from isoline.pipeline.report.outline import Outline
+
+_NOTABLE_SHARE = 0.1
+
+
+class Incident(NamedTuple):
+    stream: "Stream"
+    status: str
+    start: str | None
+    end: str | None
+    start_n: int
+    end_n: int
+    alarms: int
+    peak_score: float
+    causes: list[Record]
+
+    @property
+    def severity(self) -> float:
+        """Rises with both depth and length, so that neither a blip nor a long murmur comes first."""
+        return self.peak_score * math.sqrt(self.alarms)
+
+    @property
+    def main_causes(self) -> list[Record]:
+        return self.causes[:1] + [cause for cause in self.causes[1:] if cause["share"] >= _NOTABLE_SHARE]
+
+
+class Alarm(NamedTuple):
+    n: int
+    time: str | None
+    score: float
+    causes: list[Record]
+
+
+class Window(NamedTuple):
+    n: int
+    time: str | None
+    l2: float
+    drift: bool
+    contributions: list[Record]
+
+
+class Refit(NamedTuple):
+    n: int
+    sigma: float
+
+
+@dataclass(eq=False)
+class Stream:
+    """A live job writes no timeline: it has `top_alarms` in place of `outline`, and no count of events."""
+
+    key: str
+    shard: int | None
+    incidents: list[Incident] = field(default_factory=list)  # the most severe first
+    windows: list[Window] = field(default_factory=list)
+    refits: list[Refit] = field(default_factory=list)
+    top_alarms: list[Alarm] = field(default_factory=list)
+    outline: Outline | None = None
+    events: int | None = None
+    ready: int | None = None
+    alarms: int = 0
+    feature_count: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.key if self.shard is None else f"{self.key} (shard {self.shard})".lstrip()
+
+    @property
+    def alarm_rate(self) -> float | None:
+        return self.alarms / self.ready if self.ready else None
+
+    @cached_property
+    def drifts(self) -> list[Window]:
+        return [window for window in self.windows if window.drift]
+
+    @cached_property
+    def suspects(self) -> list[str]:
+        """The features to look at first: the worst incident's, then by blame for incidents, then for drift."""
+        blame: Counter[str] = Counter()
+        for incident in self.incidents:
+            for cause in incident.causes:
+                blame[cause["feature"]] += cause["share"] * incident.severity
+        moved: Counter[str] = Counter()
+        for window in self.drifts:
+            for part in window.contributions:
+                moved[part["feature"]] += part["share"]
+        worst = [cause["feature"] for incident in self.incidents[:1] for cause in incident.causes]
+        return list(dict.fromkeys(worst + [name for name, _ in blame.most_common() + moved.most_common()]))
+
+    @property
+    def urgency(self) -> tuple[float, int, int, str]:
+        """Sorts the key that most needs a look first."""
+        worst = self.incidents[0].severity if self.incidents else 0.0
+        return -worst, -len(self.drifts), -self.alarms, self.name
