@@ -1,0 +1,69 @@
+"""A finished fit of the classifier: its sample, and how it is saved and laid out for predicting."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from isoline.kernels.arrays import Floats, Singles
+from isoline.kernels.classifying import Boundary
+from isoline.kernels.fourier import Series, frequencies_for, no_series
+from isoline.kernels.gaussian import aligned_zeros, as_centres, stretch_for
+from isoline.kernels.geometry import Geometry, place_rows
+from isoline.models.results import FitReport
+from isoline.models.sample import Sample
+from isoline.models.state import State
+
+NO_BOUNDARY = Boundary(
+    Geometry(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros((0, 0), np.float32)),
+    np.zeros((1, 0), np.float32),
+    np.zeros(0, np.float32),
+    no_series(),
+    0.0,
+    1.0,
+    1.0,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassifierFit:
+    """`sample` also has the columns "sign", "surprise" and "beta". `relevance` is by the row's places."""
+
+    sample: Sample
+    boundary: Boundary
+    relevance: Floats
+    constant: float
+    report: FitReport
+
+    def get_state(self) -> State:
+        boundary = self.boundary
+        return {
+            "origin": self.sample.origin,
+            "sample": self.sample.columns,
+            "geometry": boundary.geometry._asdict(),
+            "waves": boundary.series.waves,
+            "bells": boundary.series.bells,
+            "error": boundary.error,
+            "t": boundary.t,
+            "relevance": self.relevance,
+            "constant": self.constant,
+            "report": asdict(self.report),
+        }
+
+    @classmethod
+    def from_state(cls, state: State, seed: int) -> "ClassifierFit":
+        sample, report = Sample(state["origin"], state["sample"]), FitReport(**state["report"])
+        geometry, stretch, values = Geometry(**state["geometry"]), stretch_for(report.sigma), sample.values
+        frequencies = frequencies_for(seed, len(geometry.columns), state["waves"].shape[1])
+        series = Series(frequencies, state["waves"], state["bells"])
+        support = laid_out(place_rows(values, values, geometry, stretch), sample, state["t"])
+        boundary = Boundary(geometry, *support, series, state["error"], stretch, state["t"])
+        return cls(sample, boundary, state["relevance"], state["constant"], report)
+
+
+def laid_out(points: Singles, sample: Sample, t: float) -> tuple[Singles, Singles]:
+    """The support vectors as centres, and their coefficients in f."""
+    support = sample["beta"].nonzero()[0]
+    centres = as_centres(points.take(support, axis=0))
+    coefficients = aligned_zeros(centres.shape[1])
+    coefficients[: len(support)] = (sample["beta"] * sample["sign"])[support] / np.float64(t)
+    return centres, coefficients
