@@ -109,6 +109,14 @@ def scan(
         _show([line("Report", str(write_report(out)))])
 
 
+@app.command()
+def report(out: Annotated[str, typer.Argument(metavar="OUT", help="A run's output folder.")]) -> None:
+    """Write OUT/report.html: one page that shows what a run found."""
+    from isoline.pipeline.report import write_report
+
+    _show([write_report(out)])
+
+
 @app.command(context_settings=WITH_BEAM_FLAGS)
 def check(context: typer.Context, job_file: JobFile) -> None:
     """Check a job and show how it would read its input, without running it."""
