@@ -16,6 +16,7 @@ from isoline.kernels.arrays import Floats, Integers
 from isoline.models.blocks import Column, objects
 from isoline.models.records import EARLIEST, LATEST, plain
 from isoline.models.rows import NO_TIME, to_category, to_microseconds
+from isoline.models.spec import EventSpec
 
 Cells: TypeAlias = Sequence[Any] | pa.Array
 Problems: TypeAlias = dict[int, str]  # row: the first reason to reject it
@@ -112,6 +113,27 @@ def keys(name: str, cells: Cells, position: dict[str, int], problems: Problems) 
         for row in np.flatnonzero(codes == position[""]).tolist():
             problems.setdefault(row, f"{name}: the key is missing")
     return codes
+
+
+def label_signs(column: Column, spec: EventSpec, problems: Problems) -> np.ndarray:
+    """`spec.label_sign` of each cell, worked out once for each distinct one."""
+    if isinstance(column, pa.Array):
+        encoded = column.dictionary_encode()
+        labels = [*encoded.dictionary.tolist(), None]
+        codes = encoded.indices.cast(pa.int64()).fill_null(len(labels) - 1).to_numpy()
+    else:
+        position: dict[str, int] = {}
+        codes = np.array([position.setdefault(str(label), len(position)) for label in column.tolist()])
+        labels = list(position)
+    signs, faults = np.zeros(len(labels), np.int8), {}
+    for code, label in enumerate(labels):
+        try:
+            signs[code] = spec.label_sign(label)
+        except ValueError as error:
+            faults[code] = f"{spec.label}: {error}"
+    for row in np.flatnonzero(np.isin(codes, list(faults))).tolist() if faults else ():
+        problems.setdefault(row, faults[codes[row]])
+    return signs[codes]
 
 
 def carried(cells: Cells) -> Column:

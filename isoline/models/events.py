@@ -64,6 +64,8 @@ class Splitter:
         else:
             codes = np.full(size, self._codes.setdefault("", 0))
         block = Block(_rows(spec, fields, absent, problems), _carried(spec, fields, absent))
+        if spec.label:
+            cells.label_signs(block.carried["label"], spec, problems)
         if stamps is not None:
             block.carried[STAMP] = stamps
         if problems:

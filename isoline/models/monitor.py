@@ -10,14 +10,13 @@ from isoline.models.detector import LevelSetDetector
 from isoline.models.drift import L2Drift
 from isoline.models.drift_options import DriftOptions
 from isoline.models.incidents import IncidentTracker
-from isoline.models.processor import KeyProcessor
-from isoline.models.records import Output, Record, iso_time, plain, record_id
+from isoline.models.processor import KeyProcessor, add_model_state, model_state
+from isoline.models.records import Output, Record, plain
 from isoline.models.rows import Rows
 from isoline.models.spec import MonitorSpec
 from isoline.models.state import State
 
 _ANSWERS = ("score", "p_value", "alarm", "ready")
-_FIT_FIELDS = ("sigma", "lam", "level", "support_size", "l2_change")
 _SHARED_CONTEXT = ("seasonality", "timezone", "categorical")
 
 
@@ -26,6 +25,7 @@ class KeyMonitor(KeyProcessor):
 
     spec_class = MonitorSpec
     model_sections = ("detector", "drift")
+    headline = ("alarm", "score")
 
     def __init__(
         self, spec: MonitorSpec, key: str = "", shard: int | None = None, state: State | None = None
@@ -33,14 +33,14 @@ class KeyMonitor(KeyProcessor):
         super().__init__(spec, key, shard, state)
         self.incidents = IncidentTracker(spec.detector.alarm_rate, state["incident"] if state else None)
         if state:
-            self.detector = LevelSetDetector.from_state(_model_state(state, "detector"))
+            self.detector = LevelSetDetector.from_state(model_state(state, "detector"))
         else:
             self.detector = LevelSetDetector(**dict(spec.detector) | {"time": spec.time})
         self.drift: L2Drift | None = None
         self.drift_start = self.seen  # later than 0 if drift was turned on for a model saved without it
         if spec.drift is not None and state and "drift" in state:
             self.drift, self.drift_start = (
-                L2Drift.from_state(_model_state(state, "drift")),
+                L2Drift.from_state(model_state(state, "drift")),
                 state["drift_start"],
             )
         elif spec.drift is not None:
@@ -60,8 +60,7 @@ class KeyMonitor(KeyProcessor):
         state |= {"incident": self.incidents.run, "drift_start": self.drift_start}
         for name, model in ("detector", self.detector), ("drift", self.drift):
             if model is not None:
-                state[name] = model.get_state()
-                state["fitted"][name] = state[name].pop("fitted")
+                add_model_state(state, name, model)
         return state
 
     def _answer(self, block: Block) -> Output:
@@ -99,10 +98,6 @@ class KeyMonitor(KeyProcessor):
             fits,
         )
 
-    def _fit_record(self, fit: Any, row: int, rows: Rows) -> Record:
-        n = self.seen + row + 1
-        return self._heading(n, rows) | {"n": n} | {name: plain(getattr(fit, name)) for name in _FIT_FIELDS}
-
     def _drift_record(self, window: Any, rows: Rows) -> Record:
         start_n, end_n = self.drift_start + int(window.start) + 1, self.drift_start + int(window.end)
         shares = sorted(window.contributions.items(), key=lambda item: -item[1])
@@ -112,15 +107,6 @@ class KeyMonitor(KeyProcessor):
             **{name: plain(getattr(window, name)) for name in ("l2", "p_value", "drift", "early")},
             "contributions": [{"feature": str(name), "share": plain(share)} for name, share in shares],
         }
-
-    def _heading(self, n: int, rows: Rows, time: int | None = None) -> Record:
-        if time is None and rows.times is not None:
-            time = int(rows.times[n - self.seen - 1])
-        return {"id": record_id(self.stream, time, n), "key": self.key, "time": iso_time(time)}
-
-
-def _model_state(state: State, name: str) -> State:
-    return state[name] | {"fitted": state["fitted"][name]}
 
 
 def _cause_record(cause: Any) -> Record:

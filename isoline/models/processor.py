@@ -8,10 +8,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from isoline.models.blocks import Block
-from isoline.models.records import EventTable, Output, Record, iso_time, rejection
-from isoline.models.rows import NO_TIME
+from isoline.models.records import EventTable, Output, Record, iso_time, plain, record_id, rejection
+from isoline.models.rows import NO_TIME, Rows
 from isoline.models.spec import EventSpec
 from isoline.models.state import Saveable, State, StateError, pack, unpack
+
+_FIT_FIELDS = ("sigma", "lam", "level", "support_size", "l2_change")
 
 
 class KeyProcessor(Saveable):
@@ -22,6 +24,7 @@ class KeyProcessor(Saveable):
 
     spec_class: ClassVar[type[EventSpec]]
     model_sections: ClassVar[tuple[str, ...]]  # the parts of the spec that a saved model was built with
+    headline: ClassVar[tuple[str, str]]  # the answers that hold an event's verdict and its strength
 
     def __init__(
         self, spec: Any, key: str = "", shard: int | None = None, state: State | None = None
@@ -132,6 +135,26 @@ class KeyProcessor(Saveable):
         table = EventTable(self.key, self.stream, self.seen + 1, block, answers | {"late": late})
         self.seen += len(block)
         return table
+
+    def _fit_record(self, fit: Any, row: int, rows: Rows) -> Record:
+        n = self.seen + row + 1
+        return self._heading(n, rows) | {"n": n} | {name: plain(getattr(fit, name)) for name in _FIT_FIELDS}
+
+    def _heading(self, n: int, rows: Rows, time: int | None = None) -> Record:
+        if time is None and rows.times is not None:
+            time = int(rows.times[n - self.seen - 1])
+        return {"id": record_id(self.stream, time, n), "key": self.key, "time": iso_time(time)}
+
+
+def add_model_state(state: State, name: str, model: Saveable) -> None:
+    """Put a model's state into a processor's, with its large part under "fitted"."""
+    state[name] = model.get_state()
+    state["fitted"][name] = state[name].pop("fitted")
+
+
+def model_state(state: State, name: str) -> State:
+    """What `add_model_state` put in."""
+    return state[name] | {"fitted": state["fitted"][name]}
 
 
 @lru_cache(maxsize=16)

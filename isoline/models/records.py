@@ -38,10 +38,21 @@ _SPAN = {"start_n": _COUNT, "end_n": _COUNT}
 _SCORED = {**_NAMED, "time": TIME, "n": _COUNT, "score": _NUMBER, "p_value": _NUMBER}
 _SCORED |= {"alarm": _FLAG, "ready": _FLAG, "late": _FLAG}
 
-# Scores and alarms also have the carried columns: source, row, those under `keep`, and label.
+# Scores, alarms and predictions also have the carried columns: source, row, those under `keep`, and label.
 SCHEMAS = {
     "scores": pa.schema(_SCORED),
     "alarms": pa.schema(_SCORED | {"causes": _CAUSES}),
+    "predictions": pa.schema(
+        {
+            **_NAMED,
+            "time": TIME,
+            "n": _COUNT,
+            "prediction": _FLAG,
+            "probability": _NUMBER,
+            "decision": _NUMBER,
+        }
+        | {"ready": _FLAG, "late": _FLAG}
+    ),
     "incidents": pa.schema(
         {**_NAMED, "status": _TEXT, "start": TIME, "end": TIME, **_SPAN}
         | {"count": _COUNT, "peak_score": _NUMBER, "causes": _CAUSES}

@@ -1,17 +1,20 @@
 """What to read from events and what to run on each key. Imports neither river, Numba nor Beam."""
 
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from isoline.models.classifier_options import ClassifierOptions, label_sign
 from isoline.models.drift_options import DriftOptions
 from isoline.models.options import MAX_FEATURES, ContextOptions, DetectorOptions
 
 if TYPE_CHECKING:
+    from isoline.models.key_classifier import KeyClassifier
     from isoline.models.monitor import KeyMonitor
     from isoline.models.processor import KeyProcessor
 
 _CATEGORY_COLUMNS = 4  # as in kernels.context, which would import Numba
+_NORMAL_LABELS = frozenset({"0", "false", "f", "no", "n", "normal", "ok"})
 
 
 class EventSpec(BaseModel):
@@ -31,7 +34,10 @@ class EventSpec(BaseModel):
     label: str | None = Field(None, description="The field with the true answer. It is not a feature.")
 
     @model_validator(mode="after")
-    def _features_are_usable(self) -> Self:
+    def _fields_fit_together(self) -> Self:
+        self.time = self.time or self.context.time
+        if self.context.seasonality and self.time is None:
+            raise ValueError("seasonality needs the events' time: set time")
         parts = {self.key: "the key", self.time: "the time", self.label: "the label"}
         parts |= dict.fromkeys(self.ignore, "ignored")
         for name in self.features or ():
@@ -54,6 +60,10 @@ class EventSpec(BaseModel):
         context = self.context
         return (MAX_FEATURES - _CATEGORY_COLUMNS * len(context.categorical)) // (context.lags + 1)
 
+    def label_sign(self, label: Any) -> int:
+        """+1 for an anomaly or the positive class, -1 for the other, 0 for no label. May raise ValueError."""
+        raise NotImplementedError
+
     def processor_class(self) -> type["KeyProcessor"]:
         raise NotImplementedError
 
@@ -75,10 +85,6 @@ class MonitorSpec(EventSpec):
     def _consistent(self) -> Self:
         if self.on_drift == "adapt" and self.drift is None:
             raise ValueError("on_drift: adapt needs drift detection, which drift: null turns off")
-        if self.time is None:
-            self.time = self.detector.time
-        if self.detector.seasonality and self.time is None:
-            raise ValueError("seasonality needs the events' time: set time")
         if self.drift is not None and self.drift.duration and self.time is None:
             raise ValueError("a drift window of time needs the events' time: set time")
         return self
@@ -87,10 +93,39 @@ class MonitorSpec(EventSpec):
     def context(self) -> ContextOptions:
         return self.detector
 
+    def label_sign(self, label: Any) -> int:
+        return -1 if str(label).strip().lower() in _NORMAL_LABELS else -label_sign(label, positive=0)
+
     def processor_class(self) -> type["KeyMonitor"]:
         from isoline.models.monitor import KeyMonitor
 
         return KeyMonitor
+
+
+class ClassifierSpec(EventSpec):
+    """A classifier for each key."""
+
+    outputs: ClassVar[tuple[str, ...]] = ("fits",)
+
+    classifier: ClassifierOptions = Field(default_factory=ClassifierOptions)
+
+    @model_validator(mode="after")
+    def _has_label(self) -> Self:
+        if not self.label:
+            raise ValueError("a classifier learns from labels: set label to the field that holds them")
+        return self
+
+    @property
+    def context(self) -> ContextOptions:
+        return self.classifier
+
+    def label_sign(self, label: Any) -> int:
+        return label_sign(label, self.classifier.positive)
+
+    def processor_class(self) -> type["KeyClassifier"]:
+        from isoline.models.key_classifier import KeyClassifier
+
+        return KeyClassifier
 
 
 class RunOptions(BaseModel):

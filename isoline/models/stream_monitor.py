@@ -32,10 +32,10 @@ class StreamMonitor:
     """A `KeyMonitor` for each key. Takes the fields of `MonitorSpec`, as a job file does.
 
     >>> import numpy as np
-    >>> noise = np.random.default_rng(0).normal(size=2000)
-    >>> noise[1500:1520] += 30
-    >>> monitor = StreamMonitor(key="machine")
-    >>> results = monitor.process([{"machine": "a", "temperature": value} for value in noise])
+    >>> noise = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> noise[1500:1520, 0] += 30
+    >>> events = [{"machine": "a", "heat": x, "load": y, "rpm": z} for x, y, z in noise]
+    >>> results = StreamMonitor(key="machine").process(events)
     >>> [(record["status"], record["start_n"]) for record in results.incidents]
     [('open', 1501), ('closed', 1501)]
     """

@@ -5,20 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from isoline.models.cells import label_signs
 from isoline.models.processor import KeyProcessor
 from isoline.models.records import EventTable, Output, Record, iso_time
 
 MAX_BUCKETS = 1000
 _BINS_PER_UNIT = 512  # of log(1 + score): steps of 0.2%
-_NORMAL_LABELS = frozenset({"0", "0.0", "false", "f", "no", "n", "normal", "ok"})
 _TOTALS = ("events", "ready", "late", "alarms", "incidents", "drifts", "fits")
 
 
 class Timeline:
-    """Buckets of equally many events, for a key that will have at most `total` more events."""
+    """Buckets of equally many events, for a key that will have at most `total` more events.
+
+    For a classifier, an alarm is a positive prediction and the score is its probability.
+    """
 
     def __init__(self, processor: KeyProcessor, total: int) -> None:
         self.heading, self.first_n = {"id": processor.stream, "key": processor.key}, processor.seen + 1
+        self.spec, (self.verdict, self.score) = processor.spec, processor.headline
         self.width = math.ceil(total / min(MAX_BUCKETS, 4 * math.sqrt(total)))
         self.size = math.ceil(total / self.width)
         self.totals = dict.fromkeys(_TOTALS, 0)
@@ -40,7 +44,7 @@ class Timeline:
         if "label" in table.block.carried:
             self._add_labels(table)
         totals["events"] += len(table)
-        for total, answer in ("ready", "ready"), ("late", "late"), ("alarms", "alarm"):
+        for total, answer in ("ready", "ready"), ("late", "late"), ("alarms", self.verdict):
             totals[total] += int(table.answers[answer].sum())
 
     def record(self) -> Record:
@@ -76,8 +80,8 @@ class Timeline:
         done, rows = self.totals["events"], table.block.rows
         buckets = np.arange(done // self.width, (done + len(table) - 1) // self.width + 1)
         starts = np.maximum(buckets * self.width - done, 0)
-        self.alarms[buckets] += np.add.reduceat(table.answers["alarm"], starts, dtype=np.int64)
-        peaks = np.maximum.reduceat(table.answers["score"], starts)
+        self.alarms[buckets] += np.add.reduceat(table.answers[self.verdict], starts, dtype=np.int64)
+        peaks = np.maximum.reduceat(table.answers[self.score], starts)
         self.max_score[buckets] = np.maximum(self.max_score[buckets], peaks)
         if rows.times is not None:
             if self.times is None:
@@ -96,13 +100,11 @@ class Timeline:
 
     def _add_labels(self, table: EventTable) -> None:
         """Events in warm-up and those without a label are left out."""
-        labels = [*map(str, table.block.carried["label"].tolist())]
-        meaning = {label: _class_of(label) for label in set(labels)}
-        classes = np.where(table.answers["ready"], np.array([meaning[label] for label in labels]), -1)
-        bins = (np.log1p(table.answers["score"]) * _BINS_PER_UNIT).astype(np.int64)
-        for kind in 0, 1:
-            self.labelled_alarms[kind] += int(table.answers["alarm"][classes == kind].sum())
-            found, counts = np.unique(bins[classes == kind], return_counts=True)
+        classes = label_signs(table.block.carried["label"], self.spec, {}) * table.answers["ready"]
+        bins = (np.log1p(table.answers[self.score]) * _BINS_PER_UNIT).astype(np.int64)
+        for kind, sign in enumerate((-1, 1)):
+            self.labelled_alarms[kind] += int(table.answers[self.verdict][classes == sign].sum())
+            found, counts = np.unique(bins[classes == sign], return_counts=True)
             for index, count in zip(found.tolist(), counts.tolist(), strict=True):
                 self.bins.setdefault(index, [0, 0])[kind] += count
 
@@ -117,11 +119,6 @@ class Timeline:
             "false_alarms": self.labelled_alarms[0],
             "true_alarms": self.labelled_alarms[1],
         }
-
-
-def _class_of(label: str) -> int:
-    label = label.strip().lower()
-    return -1 if label in ("none", "nan", "") else int(label not in _NORMAL_LABELS)
 
 
 def _listed(values: np.ndarray) -> list[float | None]:

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 import apache_beam as beam
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.window import GlobalWindows
+from apache_beam.typehints.decorators import IOTypeHints
 
 from isoline.models import saved_models
 from isoline.models.records import Output, Record
-from isoline.models.spec import EventSpec, MonitorSpec, RunOptions
+from isoline.models.spec import ClassifierSpec, EventSpec, MonitorSpec, RunOptions
 from isoline.transforms import model_files
 from isoline.transforms.bounded import ProcessGroup
 from isoline.transforms.packing import PackBlocks, Stream
@@ -54,6 +55,10 @@ class KeyedTransform(beam.PTransform):
         if self.options.shards > 1 and self.spec.context.lags:
             raise ValueError("lags need a key's events in one sequence, so they cannot be used with shards")
 
+    def default_type_hints(self) -> IOTypeHints:
+        # Beam would read them from `expand`, and warn that it does not know `Outputs`.
+        return IOTypeHints.empty()
+
     def expand(self, events: beam.PCollection) -> Outputs:
         spec, options, bounded = self.spec, self.options, events.is_bounded
         if options.start_from:
@@ -68,14 +73,15 @@ class KeyedTransform(beam.PTransform):
             groups = blocks | "Group" >> beam.GroupByKey()
             results = groups | "ProcessGroup" >> beam.ParDo(ProcessGroup(spec, options))
         else:
-            # On live input that runner fires every timer after every bundle, whatever the watermark is.
-            sees_end = not isinstance(events.pipeline.runner, FnApiRunner)
-            if not sees_end and (options.idle_expiry or options.save_models):
+            # On live input that runner fires every timer after every bundle, and it mixes up the timers
+            # of two transforms.
+            has_watermark = not isinstance(events.pipeline.runner, FnApiRunner)
+            if not has_watermark and (options.idle_expiry or options.save_models):
                 raise ValueError(
                     "idle_expiry and save_models need watermarks, which FnApiRunner lacks on a stream: "
                     "use PrismRunner or BundleBasedDirectRunner"
                 )
-            results = blocks | "ProcessStream" >> beam.ParDo(ProcessStream(spec, options, sees_end))
+            results = blocks | "ProcessStream" >> beam.ParDo(ProcessStream(spec, options, has_watermark))
         unread = packed | "Unread" >> beam.FlatMap(_rejected)
         refused = results | "Refused" >> beam.FlatMap(_records, "rejected")
         outputs = Outputs({"rejected": (unread, refused) | "Rejected" >> beam.Flatten()})
@@ -84,6 +90,7 @@ class KeyedTransform(beam.PTransform):
         (records, batches), label = self.per_event, self.label
         outputs.on_demand[records] = lambda: results | f"{label}.{records}" >> beam.FlatMap(_event_records)
         outputs.on_demand[batches] = lambda: results | f"{label}.{batches}" >> beam.FlatMap(_event_batch)
+        outputs.on_demand["counts"] = lambda: results | f"{label}.counts" >> beam.Map(_event_count)
         if bounded:
             outputs.on_demand["models"] = lambda: results | f"{label}.models" >> beam.FlatMap(_models)
         return outputs
@@ -99,6 +106,17 @@ class Monitor(KeyedTransform):
 
     spec_class = MonitorSpec
     per_event = ("scores", "score_batches")
+
+
+class Classify(KeyedTransform):
+    """Predicts every event with its key's `KernelClassifier`, which then learns it if it has a label.
+
+    Takes the fields of `ClassifierSpec` and `RunOptions` as keywords. The outputs are `predictions`,
+    `prediction_batches` (Arrow), `fits`, `rejected` and, on bounded input, `timeline` and `models`.
+    """
+
+    spec_class = ClassifierSpec
+    per_event = ("predictions", "prediction_batches")
 
 
 def _blocks(item: Any) -> Iterable[Any]:
@@ -119,6 +137,10 @@ def _event_records(output: Output) -> Iterable[Record]:
 
 def _event_batch(output: Output) -> Iterable[Any]:
     return () if output.table is None else (output.table.to_arrow(),)
+
+
+def _event_count(output: Output) -> int:
+    return 0 if output.table is None else len(output.table)
 
 
 def _models(output: Output) -> Iterator[tuple[str, int, str, bytes]]:

@@ -47,13 +47,13 @@ class PackBlocks(beam.DoFn):
                 reason = f"an event is a dict, a Beam Row or an Arrow batch, not {type(element).__name__}"
                 self._rejected.append(rejection(None, None, reason, repr(element)))
                 self._rejected_at = timestamp
-                return self._emit() if len(self._rejected) >= _DICTS_AT_ONCE else None
+                return self._emit() if len(self._rejected) >= _DICTS_AT_ONCE else ()
             element = event
         self._events.append(element)
         if self.stamped:
             self._stamps.append(timestamp.micros)
         if len(self._events) < _DICTS_AT_ONCE:
-            return None
+            return ()
         self._read_events()
         return self._emit()
 

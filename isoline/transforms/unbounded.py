@@ -52,8 +52,8 @@ class _Schedule(NamedTuple):
 class ProcessStream(beam.DoFn):
     """Buffers a stream's blocks and runs its model on what is due."""
 
-    def __init__(self, spec: EventSpec, options: RunOptions, sees_end: bool) -> None:
-        self.spec, self.options, self.sees_end = spec, options, sees_end
+    def __init__(self, spec: EventSpec, options: RunOptions, has_watermark: bool) -> None:
+        self.spec, self.options, self.has_watermark = spec, options, has_watermark
         self.delay = round(options.allowed_delay * 1e6)
         self.models = ModelStore(spec, options.start_from)
 
@@ -69,6 +69,11 @@ class ProcessStream(beam.DoFn):
     ) -> Iterator[Output]:
         stream, packed = element
         block = Block.from_bytes(packed)
+        if not self.has_watermark:
+            yield self._run(
+                stream, block if self.options.order == "arrival" else self._sorted(block), small, large
+            )
+            return
         before = _Schedule(*schedule.read() or ())
         waiting, release_at, end_at = before
         if self.options.order == "arrival":
@@ -81,8 +86,7 @@ class ProcessStream(beam.DoFn):
                 metrics.RELEASED_EARLY.inc(len(due))
                 yield self._run(stream, due, small, large)
                 waiting = len(rest)
-        if self.sees_end:
-            end_at = max(end_at, self._end_after(block))
+        end_at = max(end_at, self._end_after(block))
         if release_at != before.release_at:
             release_timer.set(Timestamp(micros=release_at))
         if end_at != before.end_at:
@@ -153,7 +157,10 @@ class ProcessStream(beam.DoFn):
     def _read(self, buffer: Any) -> Block | None:
         """The waiting events, in order."""
         blocks = [*map(Block.from_bytes, buffer.read())]
-        return self._timed(join(blocks)).in_order(arrival_breaks_ties=not self.spec.time) if blocks else None
+        return self._sorted(join(blocks)) if blocks else None
+
+    def _sorted(self, block: Block) -> Block:
+        return self._timed(block).in_order(arrival_breaks_ties=not self.spec.time)
 
     def _split(self, buffer: Any, block: Block, count: int) -> tuple[Block, Block]:
         """The first `count` events, and the rest, which stay in the buffer."""

@@ -1,4 +1,4 @@
-"""`Monitor` for Beam YAML, whose transforms and sinks need rows with a schema."""
+"""`Monitor` and `Classify` for Beam YAML, whose transforms and sinks need rows with a schema."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -8,8 +8,12 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam import typehints
 from apache_beam.portability.api import schema_pb2
-from apache_beam.typehints.row_type import RowTypeConstraint
-from apache_beam.typehints.schemas import named_fields_from_element_type, typing_to_runner_api
+from apache_beam.typehints.schemas import (
+    named_fields_from_element_type,
+    named_fields_to_schema,
+    named_tuple_from_schema,
+    typing_to_runner_api,
+)
 
 from isoline.models.records import SCHEMAS, Record, carried_name
 from isoline.transforms import keyed
@@ -45,6 +49,10 @@ class Monitor(_WithRows, keyed.Monitor):
     """Alarms, incidents and drift for each key. The outputs are named as in `isoline.transforms.Monitor`."""
 
 
+class Classify(_WithRows, keyed.Classify):
+    """A prediction for every event. The outputs are named as in `isoline.transforms.Classify`."""
+
+
 def _carried_type(hint: Any) -> type:
     """Numbers and flags keep their type. Whatever else is kept becomes text."""
     atomic = schema_pb2.AtomicType.Name(typing_to_runner_api(hint).atomic_type)
@@ -63,13 +71,13 @@ def _row(fields: Iterable[pa.Field], carried: dict[str, type]) -> tuple[Any, Cal
             converters[field.name] = _PYTHON_TYPES.get(field.type, str)
     converters |= carried
     hints = {field: hints.get(field) or typehints.Optional[kind] for field, kind in converters.items()}
-    return RowTypeConstraint.from_fields(list(hints.items())), partial(_to_row, converters)
+    # Named tuples, since Beam's Parquet sink cannot write a `beam.Row` that is nested in another.
+    row_type = named_tuple_from_schema(named_fields_to_schema(hints))
+    return row_type, partial(_to_row, row_type, converters)
 
 
-def _to_row(converters: dict[str, Callable[[Any], Any]], record: Record) -> beam.Row:
-    return beam.Row(
-        **{name: None if record[name] is None else to(record[name]) for name, to in converters.items()}
-    )
+def _to_row(row_type: type, converters: dict[str, Callable[[Any], Any]], record: Record) -> Any:
+    return row_type(*(None if record[name] is None else to(record[name]) for name, to in converters.items()))
 
 
 def _each(convert: Callable[[Record], Any], records: list[Record]) -> list[Any]:

@@ -13,6 +13,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing.test_stream import TestStream as Script
 from apache_beam.transforms.window import TimestampedValue
 
+from isoline.transforms.loopback import loopback_only
 from tests.models.streams import KINDS, START
 
 STREAMING = {"runner": "BundleBasedDirectRunner", "streaming": True}
@@ -35,17 +36,21 @@ class Collect(beam.DoFn):
 
 class Records(defaultdict):
     def counter(self, name):
-        found = self.result.metrics().query(MetricsFilter().with_namespace("isoline").with_name(name))
-        return sum(counter.result for counter in found["counters"])
+        return counter(self.result, name)
 
 
-def run(source, transform, kinds=(*KINDS, "rejected"), runner="FnApiRunner", **options):
+def counter(result, name):
+    found = result.metrics().query(MetricsFilter().with_namespace("isoline").with_name(name))
+    return sum(metric.result for metric in found["counters"])
+
+
+def run(source, transform, kinds=(*KINDS, "rejected"), runner="FnApiRunner", flags=(), **options):
     """`source` is a list of elements or a transform that makes them."""
-    pipeline = beam.Pipeline(options=PipelineOptions([], runner=runner, **options))
+    pipeline = beam.Pipeline(options=PipelineOptions(list(flags), runner=runner, **options))
     outputs = pipeline | (beam.Create(source) if isinstance(source, list) else source) | transform
     named = [outputs[kind] | f"Name {kind}" >> beam.Map(lambda r, kind=kind: [kind, r]) for kind in kinds]
     records = Records(list)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, loopback_only():
         # One sink for all, since DaskRunner runs only what leads to the last step.
         named | beam.Flatten() | beam.ParDo(Collect(folder))
         records.result = pipeline.run()

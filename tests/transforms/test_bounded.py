@@ -1,6 +1,8 @@
 from typing import NamedTuple
+from unittest import mock
 
 import apache_beam as beam
+import grpc
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -8,6 +10,7 @@ from apache_beam.testing.util import assert_that, equal_to
 
 from isoline.models.monitor import KeyMonitor
 from isoline.transforms import Monitor
+from isoline.transforms.loopback import loopback_only
 from tests.models.streams import KINDS, SPEC, assert_same_records, machine_events, plain_records, shuffled
 from tests.transforms.helpers import run, stamped
 
@@ -44,6 +47,14 @@ def test_shuffled_input_gives_the_records_of_a_plain_run(form, expected):
 def test_two_worker_processes_give_the_same_records(expected):
     options = {"direct_num_workers": 2, "direct_running_mode": "multi_processing"}
     assert_same_records(run(shuffled(EVENTS), Monitor(**SPEC), **options), expected)
+
+
+def test_a_local_runs_ports_are_on_loopback():
+    with mock.patch("grpc.server") as make_server:
+        listen = make_server.return_value.add_insecure_port
+        with loopback_only():
+            grpc.server(None).add_insecure_port("[::]:0")
+    listen.assert_called_once_with("localhost:0")
 
 
 def test_repeated_bundles_give_the_same_records(expected):

@@ -1,3 +1,5 @@
+import itertools
+
 import apache_beam as beam
 import pyarrow as pa
 import pytest
@@ -7,11 +9,11 @@ from apache_beam.transforms.window import TimestampedValue
 
 from isoline.models.events import split_events
 from isoline.models.spec import MonitorSpec
-from isoline.transforms import Monitor, model_state
+from isoline.transforms import Monitor, metrics, model_state
 from isoline.transforms.model_state import ModelStore
 from isoline.transforms.packing import UNSHARDED
 from tests.models.streams import SPEC, START, assert_same_records, machine_events, plain_records, shuffled
-from tests.transforms.helpers import STREAMING, out_of_order, run, script, stamped
+from tests.transforms.helpers import STREAMING, counter, out_of_order, run, script, stamped
 
 EVENTS = machine_events()
 
@@ -23,7 +25,7 @@ def at(*seconds):
 def handled(steps, **options):
     """Each event's second and whether it was late, in the order in which the model saw them."""
     records = run(script(steps), Monitor(time="t", keep=["t"], **options), ["scores"], **STREAMING)
-    return [(s["t"] - START, s["late"]) for s in sorted(records["scores"], key=lambda s: s["n"])], records
+    return [(s["t"] - START, s["late"]) for s in sorted(records["scores"], key=lambda s: s["n"])]
 
 
 def disordered(events):
@@ -39,7 +41,6 @@ def as_unbounded(pcollection):
 def test_an_out_of_order_stream_gives_the_batch_jobs_records(options):
     streamed = run(disordered(EVENTS), Monitor(**SPEC | options), **STREAMING)
     assert_same_records(streamed, run(EVENTS, Monitor(**SPEC | options)))
-    assert (streamed.counter("events"), streamed.counter("late")) == (len(EVENTS), 0)
 
 
 def test_records_are_the_same_when_every_model_is_read_back_from_state(monkeypatch):
@@ -53,15 +54,15 @@ def test_allowed_delay_orders_batches_that_are_stamped_on_publication():
         ([TimestampedValue(pa.RecordBatch.from_pylist(b), 2 * START + i)], 2 * START + i + 1)
         for i, b in enumerate(bundles)
     ]
-    hasty, patient = (run(script(steps), Monitor(**SPEC, allowed_delay=d), **STREAMING) for d in (0, 5))
-    assert hasty.counter("late") > 0 == patient.counter("late")
+    hasty, patient = (run(script(steps), Monitor(**SPEC, allowed_delay=d), **STREAMING) for d in (0, 2))
+    assert any(score["late"] for score in hasty["scores"])
+    assert_same_records(patient, plain_records(EVENTS, **SPEC))
     assert len(hasty["scores"]) == len(EVENTS)
 
 
 def test_a_late_event_is_scored_and_marked():
-    order, records = handled([(at(3, 1, 9), START + 5), (at(2, 8), START + 20), (at(4), None)])
+    order = handled([(at(3, 1, 9), START + 5), (at(2, 8), START + 20), (at(4), None)])
     assert order == [(1, False), (3, False), (2, True), (8, False), (9, False), (4, True)]
-    assert records.counter("late") == 2
 
 
 def test_events_at_the_watermark_still_wait_for_their_ties():
@@ -73,16 +74,15 @@ def test_events_at_the_watermark_still_wait_for_their_ties():
 
 
 def test_arrival_order_does_not_wait():
-    order, _ = handled([(at(3), None), (at(1), None), (at(4), None)], order="arrival")
+    order = handled([(at(3), None), (at(1), None), (at(4), None)], order="arrival")
     assert order == [(3, False), (1, True), (4, False)]
 
 
 def test_a_stalled_watermark_cannot_grow_the_buffer():
     steps = [(at(*range(start, start + 5)), None) for start in range(10, 60, 5)]
-    order, records = handled([*steps, (at(0), None)], max_buffer=10)
-    assert records.counter("released_early") >= 40
+    order = handled([*steps, (at(0), None)], max_buffer=10)
     assert [t for t, late in order if not late] == list(range(10, 60))
-    assert (0, True) in order
+    assert order.index((0, True)) >= 40
 
 
 def test_without_a_time_field_the_timestamp_is_the_time():
@@ -120,7 +120,7 @@ def test_history_primes_a_stream_and_the_stream_saves_its_models(tmp_path):
 
 
 @pytest.mark.parametrize("order", ["time", "arrival"])
-def test_a_retried_bundle_does_not_learn_twice(order):
+def test_a_repeated_bundle_does_not_learn_twice(order):
     expected = plain_records(EVENTS, **SPEC)
     with beam.Pipeline("FnApiRunner", argv=["--direct_runner_bundle_repeat=1"]) as pipeline:
         events = pipeline | beam.Create(shuffled(EVENTS) if order == "time" else EVENTS, reshuffle=False)
@@ -128,6 +128,29 @@ def test_a_retried_bundle_does_not_learn_twice(order):
         scores = (events | Monitor(**SPEC, order=order)).scores
         scores.is_bounded = True
         assert_that(scores, lambda records: assert_same_records({"scores": records}, expected, ["scores"]))
+
+
+def test_without_watermarks_each_bundle_is_sorted_and_two_monitors_lose_nothing():
+    pipeline = beam.Pipeline("FnApiRunner")
+    events = pipeline | beam.Create([{"t": t, "x": 1} for t in (3, 1, 2, 4, None)], reshuffle=False)
+    for name, order in ("Unordered", "arrival"), ("First", "time"), ("Second", "time"):
+        as_unbounded(events) | name >> Monitor(time="t", order=order)
+    result = pipeline.run()
+    assert [counter(result, name) for name in ("events", "late", "rejected")] == [12, 2, 3]
+
+
+def test_a_bundle_that_fails_after_learning_leaves_no_trace(monkeypatch):
+    calls, counted = itertools.count(), metrics.counted
+
+    def flaky(output):
+        if next(calls) % 9 == 4:
+            raise ConnectionError("the worker was lost")
+        return counted(output)
+
+    monkeypatch.setattr(metrics, "counted", flaky)
+    events = machine_events(keys=1)
+    assert_same_records(run(disordered(events), Monitor(**SPEC), **STREAMING), plain_records(events, **SPEC))
+    assert next(calls) > 18
 
 
 def test_options_that_need_watermarks_are_refused_on_a_runner_without_them():
