@@ -12,6 +12,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions
 
 from isoline.pipeline.errors import JobError, did_you_mean
+from isoline.transforms.loopback import loopback_only
 
 _DIRECT = ("", "direct", "switchingdirect")
 # A worker's exception may reach us only as the text of its traceback.
@@ -80,7 +81,7 @@ def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
 def execute(pipeline: beam.Pipeline) -> None:
     """Run to the end. A fault in the input or the disk is a `JobError`; any other keeps its traceback."""
     try:
-        with _quiet(runs_locally(pipeline.options)):
+        with _quiet(runs_locally(pipeline.options)), loopback_only():
             pipeline.run().wait_until_finish()
     except Exception as error:
         if faults := _OUR_FAULTS.findall(f"{type(error).__name__}: {error}"):

@@ -1,7 +1,7 @@
 """CSV and its relatives. Every cell stays text here; `Layout` gives the columns their types."""
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from typing import BinaryIO
 
 import numpy as np
@@ -15,6 +15,8 @@ from isoline.pipeline.limits import MAX_LINE_BYTES
 from isoline.pipeline.read.chunk import Chunk, Wanted, flat_columns, line_blocks, unreadable
 from isoline.pipeline.read.dialect import Dialect, find_dialect
 
+_TOTALS = ("total", "totals", "grand total", "sum")
+
 
 def read_csv(file: BinaryIO, source: str, options: Source, wanted: Wanted) -> Iterator[Chunk]:
     """Rows are numbered as a spreadsheet shows them: a row with a quoted line break counts once."""
@@ -25,19 +27,10 @@ def read_csv(file: BinaryIO, source: str, options: Source, wanted: Wanted) -> It
         if any(block.strip() for block in blocks):
             raise JobError("there is no header near the start of the file")
         return
-    parser = _Parser(source, dialect, wanted)
-    unfinished = b""
-    for block in chain([head.split(b"\n", dialect.lines_before_data)[-1]], blocks, [None]):
-        chunk, unfinished = parser.parse(unfinished + (block or b""))
-        yield chunk
-        # A quote that never closes costs its own line, not the rest of the file.
-        while unfinished and (block is None or len(unfinished) > MAX_LINE_BYTES):
-            line, rest = unfinished.split(b"\n", 1)
-            lost = unreadable(source, parser.row, "a quote is opened and never closed", line)
-            parser.row += 1
-            chunk, unfinished = parser.parse(rest)
-            chunk.rejected.insert(0, lost)
-            yield chunk
+    parser = CsvParser(source, dialect, wanted)
+    first = head.split(b"\n", dialect.lines_before_data)[-1]
+    for block, following in pairwise(chain([first], blocks, [None])):
+        yield from parser.feed(block or b"", is_last=following is None)
 
 
 def _checked(block: bytes, encoding: str) -> bytes:
@@ -50,16 +43,39 @@ def _checked(block: bytes, encoding: str) -> bytes:
     return block
 
 
-class _Parser:
+def _ends_in_totals(table: pa.Table) -> bool:
+    """A spreadsheet's last row of sums would otherwise be the file's greatest anomaly."""
+    if len(table) < 2:
+        return False
+    first = table.column(0)
+    is_total = (first[-1].as_py() or "").strip(" :").lower() in _TOTALS
+    return is_total and pc.sum(pc.equal(first, first[-1])).as_py() == 1
+
+
+class CsvParser:
+    """`row` and `unfinished` are all that it remembers between blocks."""
+
     def __init__(self, source: str, dialect: Dialect, wanted: Wanted) -> None:
         self.source, self.dialect, self.wanted = source, dialect, wanted
         self.row = dialect.lines_before_data + 1
+        self.unfinished = b""  # the start of a row whose quoted field goes on in the next block
         # Appended to each block. It has too many fields, so it comes back as a misfit: alone, or, since it
         # closes an open quote, at the end of the row that the block cut in two.
         self.end_mark = '\x01"' + dialect.delimiter * len(dialect.names)
 
-    def parse(self, block: bytes) -> tuple[Chunk, bytes]:
-        """The block's whole rows, and the start of a row whose quoted field goes on in the next block."""
+    def feed(self, block: bytes, is_last: bool = False) -> Iterator[Chunk]:
+        """The rows that end in this block of whole lines."""
+        yield self._parse(self.unfinished + block, is_last)
+        # A quote that never closes costs its own line, not the rest of the file.
+        while self.unfinished and (is_last or len(self.unfinished) > MAX_LINE_BYTES):
+            line, rest = self.unfinished.split(b"\n", 1)
+            lost = unreadable(self.source, self.row, "a quote is opened and never closed", line)
+            self.row += 1
+            chunk = self._parse(rest, is_last)
+            chunk.rejected.insert(0, lost)
+            yield chunk
+
+    def _parse(self, block: bytes, is_last: bool) -> Chunk:
         table, misfits = self._split(block + self.end_mark.encode())
         last = misfits.pop()
         rows = np.delete(np.arange(last.number - 1), [misfit.number - 1 for misfit in misfits]) + self.row
@@ -71,15 +87,19 @@ class _Parser:
             unreadable(
                 self.source,
                 self.row + misfit.number - 1,
-                f"the row has {misfit.actual_columns} fields, but the header has {width}",
+                f"the header has {width} fields, but this row has {misfit.actual_columns}",
                 misfit.text.encode(),
             )
             for misfit in misfits
             if misfit.text.replace(self.dialect.delimiter, "").strip()
         ]
+        if is_last and _ends_in_totals(table):
+            text = self.dialect.delimiter.join(cells[-1].as_py() or "" for cells in table.columns)
+            rejected.append(unreadable(self.source, int(rows[-1]), "a row of totals", text.encode()))
+            table, rows = table[:-1], rows[:-1]
         self.row += last.number - 1
-        chunk = Chunk(self.source, flat_columns(table, self.wanted), rows, rejected, typed=False)
-        return chunk, last.text.removesuffix(self.end_mark).encode()
+        self.unfinished = last.text.removesuffix(self.end_mark).encode()
+        return Chunk(self.source, flat_columns(table, self.wanted), rows, rejected, typed=False)
 
     def _split(self, data: bytes) -> tuple[pa.Table, list[pyarrow.csv.InvalidRow]]:
         misfits = []

@@ -1,12 +1,10 @@
 """Finding a job's files on any of Beam's file systems, and handing each to its reader."""
 
-import bz2
-import gzip
 import lzma
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -20,20 +18,10 @@ from isoline.pipeline.job import Source
 from isoline.pipeline.read.chunk import Chunk, Wanted
 from isoline.pipeline.read.datasets import bundled, read_dataset
 from isoline.pipeline.read.delimited import read_csv
+from isoline.pipeline.read.formats import decompressor_of, format_of
 from isoline.pipeline.read.jsonlines import read_json_lines
 from isoline.pipeline.read.parquet import read_parquet, row_group_ranges
 
-_FORMATS = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv", ".txt", ".dat"), "csv"),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-}
-_DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": lambda file: pa.CompressedInputStream(file, "zstd"),
-}
 _SPLIT_BYTES = 32 << 20
 
 
@@ -56,7 +44,7 @@ def find_parts(source: Source) -> list[Part]:
     parts: dict[str, Part] = {}
     for pattern in source.path or ():
         for name, size in _match(os.path.expanduser(pattern)):
-            kind = source.format or _format_of(name)
+            kind = source.format or format_of(name)
             if kind is None:
                 raise JobError(
                     f"{name}: the name does not tell its format: save it as CSV, JSON Lines or Parquet, "
@@ -123,7 +111,7 @@ def _match(pattern: str) -> list[tuple[str, int]]:
     if pattern.endswith("/") or os.path.isdir(pattern):
         inside = list_files(escaped(pattern.rstrip("/")) + "/*")
         # Writers leave such files as _SUCCESS and .part-0.crc beside the data.
-        found = [file for file in inside if _format_of(file[0]) and os.path.basename(file[0])[0] not in "._"]
+        found = [file for file in inside if format_of(file[0]) and os.path.basename(file[0])[0] not in "._"]
     else:
         # A name with brackets in it is first of all a name.
         found = list_files(escaped(pattern) if os.path.exists(pattern) else pattern)
@@ -131,11 +119,6 @@ def _match(pattern: str) -> list[tuple[str, int]]:
         where = f" in {os.getcwd()}" if is_local(pattern) and not os.path.isabs(pattern) else ""
         raise JobError(f"source.path: no file matches {pattern}{where}")
     return found
-
-
-def _format_of(name: str) -> str | None:
-    stem, suffix = os.path.splitext(name.lower())
-    return _FORMATS.get(os.path.splitext(stem)[1] if suffix in _DECOMPRESSORS else suffix)
 
 
 @contextmanager
@@ -146,7 +129,7 @@ def _opened(part: Part) -> Iterator[Any]:
             file = stack.enter_context(
                 FileSystems.open(part.location, compression_type=CompressionTypes.UNCOMPRESSED)
             )
-            decompressor = _DECOMPRESSORS.get(os.path.splitext(part.name.lower())[1])
+            decompressor = decompressor_of(part.name)
             yield stack.enter_context(decompressor(file)) if decompressor else file
     except JobError as error:
         raise JobError(f"{part.name}: {error}") from None

@@ -110,9 +110,7 @@ def time_style(name: str, column: pa.Array, given: str | None, further: Iterable
             f"{name}: '{example}' may be a spreadsheet's date or seconds: "
             "set source.time_format to spreadsheet or epoch-seconds"
         )
-    if styles[0] in ("iso", EPOCH) and not given:
-        return None
-    if styles[0] == COMPACT or len(styles) == 1:
+    if styles[0] in ("iso", COMPACT) or len(styles) == 1:
         return styles[0]
     for more in further:
         if len(styles := _best_styles(more, styles)) == 1:
