@@ -2,10 +2,10 @@
 
 from apache_beam.io.filesystems import FileSystems
 
+from isoline.pipeline.errors import JobError
 from isoline.pipeline.folder import REPORT
 from isoline.pipeline.report import page
 from isoline.pipeline.report.findings import gather
-from isoline.pipeline.report.level_set import level_set_charts
 from isoline.pipeline.report.results import Results
 
 __all__ = ["write_report"]
@@ -14,7 +14,14 @@ __all__ = ["write_report"]
 def write_report(out: str) -> str:
     """Write report.html into a run's output folder, and return its path."""
     results = Results(out)
-    findings = gather(results)
-    level_sets = level_set_charts(results, page.shown_streams(findings), page.alarm_score(results.summary))
-    results.folder.add(REPORT, page.render(findings, dict(level_sets)))
+    try:
+        findings = gather(results)
+    except (KeyError, TypeError) as error:
+        raise JobError(f"the records in {out} are not as Isoline writes them: run the job again") from error
+    level_sets = {}
+    if results.files("models") and not results.is_classifier:
+        from isoline.pipeline.report.level_set import level_set_charts  # It loads river and Numba.
+
+        level_sets = dict(level_set_charts(results, findings.streams[: page.MOST_KEYS], findings.alarm_score))
+    results.folder.add(REPORT, page.render(findings, level_sets))
     return FileSystems.join(out, REPORT)

@@ -24,6 +24,10 @@ class Accuracy:
     precisions: Floats
 
     @property
+    def share_right(self) -> float:
+        return (self.true_alarms + self.normal - self.false_alarms) / (self.normal + self.anomalous)
+
+    @property
     def precision(self) -> float | None:
         alarms = self.true_alarms + self.false_alarms
         return self.true_alarms / alarms if alarms else None

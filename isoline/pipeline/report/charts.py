@@ -50,8 +50,8 @@ def overview_chart(streams: list[Stream]) -> Figure | None:
     rows |= {"range": [len(lanes) - 0.4, -0.6], "fixedrange": True, "gridcolor": plotting.RULE}
     rows |= {"tickfont": {"size": 12, "color": plotting.INK}}
     layout = {
-        "height": 22 * len(lanes) + 56,
-        "xaxis": titled("time (UTC)" if timed else "event number", type="date" if timed else "linear"),
+        "height": 20 * len(lanes) + 48,
+        "xaxis": {"type": "date"} if timed else titled("event number", type="linear"),
         "yaxis": rows,
     }
     return {"data": traces, "layout": layout, "keys": [streams.index(stream) for stream in troubled[:_LANES]]}
@@ -81,7 +81,7 @@ def bandwidth_chart(stream: Stream, points: int) -> Figure | None:
     # The early refits are few, yet take most of a logarithmic axis.
     picked = np.unique(np.geomspace(1, len(stream.refits), points).round().astype(int)) - 1
     refits = stream.refits if len(stream.refits) <= points else [stream.refits[i] for i in picked]
-    curve = {"x": [refit.n for refit in refits], "y": rounded([refit.sigma for refit in refits])}
+    curve: Figure = {"x": [refit.n for refit in refits], "y": rounded([refit.sigma for refit in refits])}
     curve |= {"mode": "lines+markers", "marker": {"size": 4 if len(refits) < 60 else 1}}
     curve["hovertemplate"] = "σ = %{y} at n = %{x:,}<extra></extra>"
     events = titled("n, events seen", type="log", tickformat="~s")

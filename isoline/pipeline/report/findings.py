@@ -1,6 +1,7 @@
 """A run's records, gathered by key, with the key that most needs a look first."""
 
 import heapq
+import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,13 @@ class Findings:
     summary: dict[str, Any]
     streams: list[Stream]
     accuracy: Accuracy | None
+    is_classifier: bool
+
+    @property
+    def alarm_score(self) -> float | None:
+        """None for a classifier, and where the job set a density level in place of a rate."""
+        asked = self.summary.get("alarm_rate_asked")
+        return -math.log10(asked) if asked and not self.is_classifier else None
 
     @cached_property
     def incidents(self) -> list[Incident]:
@@ -68,7 +76,7 @@ def gather(results: Results) -> Findings:
         if record["labels"]:
             labels.add(record["labels"])
     for stream in streams.values():
-        stream.incidents.sort(key=lambda incident: (-incident.severity, incident.start_n))
+        stream.sort_incidents()
         stream.windows.sort(key=lambda window: window.n)
         stream.refits.sort()
     for record in results.records("timelines"):
@@ -76,7 +84,7 @@ def gather(results: Results) -> Findings:
     if not streams or any(stream.outline is None for stream in streams.values()):
         _add_alarms(streams, results)
     ranked = sorted(streams.values(), key=lambda stream: stream.urgency)
-    return Findings(results.summary, ranked, labels.accuracy())
+    return Findings(results.summary, ranked, labels.accuracy(), results.is_classifier)
 
 
 def _add_incidents(streams: _Streams, results: Results) -> None:
@@ -84,9 +92,11 @@ def _add_incidents(streams: _Streams, results: Results) -> None:
     latest: dict[str, Incident] = {}
     for record in results.records("incidents"):
         if record["status"] == "closed" or record["id"] not in latest:
-            fields = ("status", "start", "end", "start_n", "end_n", "count", "peak_score")
-            latest[record["id"]] = Incident._make(
-                [streams.of(record), *map(record.__getitem__, fields), record["causes"][:_MOST_CAUSES]]
+            fields = ("status", "start", "end", "start_n", "end_n", "peak_score")
+            values = {name: record[name] for name in fields}
+            causes = record["causes"][:_MOST_CAUSES]
+            latest[record["id"]] = Incident(
+                streams.of(record), alarms=record["count"], causes=causes, **values
             )
     for incident in latest.values():
         incident.stream.incidents.append(incident)
@@ -101,9 +111,12 @@ def _add_outline(stream: Stream, timeline: Record) -> None:
 
 
 def _add_alarms(streams: _Streams, results: Results) -> None:
-    """For the keys that have no timeline."""
+    """For the keys that have no timeline, and for incidents that have grown since they opened."""
+    ongoing = {stream: i for stream in streams.values() for i in stream.incidents if i.status == "open"}
     for record in results.records("alarms"):
         stream = streams.of(record)
+        if (incident := ongoing.get(stream)) and record["n"] > incident.end_n:
+            incident.extend(record)
         if stream.outline is None:
             stream.alarms += stream.events is None
             stream.top_alarms.append(Alarm(record["n"], record["time"], record["score"], record["causes"]))
@@ -111,6 +124,7 @@ def _add_alarms(streams: _Streams, results: Results) -> None:
                 stream.top_alarms = _highest(stream.top_alarms)
     for stream in streams.values():
         stream.top_alarms = _highest(stream.top_alarms)
+        stream.sort_incidents()
 
 
 def _highest(alarms: list[Alarm]) -> list[Alarm]:

@@ -36,14 +36,18 @@ def number(value: float | None, beside: float | None = None) -> str:
 
 def percent(share: float | None) -> str:
     """
-    >>> percent(0.00123), percent(0.5), percent(1), percent(1e-9)
-    ('0.12%', '50%', '100%', '0.0000001%')
+    >>> percent(0.00123), percent(0.5), percent(0.9991), percent(1), percent(1e-9)
+    ('0.12%', '50%', '99.91%', '100%', '0.0000001%')
     """
     if share is None:
         return MISSING
-    decimals = max(1 - _magnitude(share * 100), 0) if share else 0
+    decimals = max(1 - _magnitude(min(share, 1 - share) * 100), 0) if 0 < share < 1 else 0
     text = f"{share * 100:.{decimals}f}"
     return (text.rstrip("0").rstrip(".") if decimals else text) + "%"
+
+
+def ratio(value: float | None) -> str:
+    return MISSING if value is None else f"{value:.3f}"
 
 
 def moment(time: str) -> str:
@@ -63,7 +67,7 @@ def duration(start: str, end: str) -> str:
     seconds = abs((datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds())
     if seconds < 60:
         return f"{seconds:.3g} s"
-    parts = []
+    parts: list[tuple[int, str]] = []
     for unit, size in _UNITS:
         amount, seconds = divmod(seconds, size)
         if amount or parts:

@@ -11,7 +11,7 @@ from isoline.pipeline.report.outline import Outline, moments
 from isoline.pipeline.report.plotting import Figure, markers, rounded
 from isoline.pipeline.report.stream import Alarm, Incident, Stream, Window
 
-_STRIP, _CAPTION, _FOOT = 62, 24, 44  # pixels
+_ALL_STRIPS, _LOWEST_STRIP, _HIGHEST_STRIP, _CAPTION, _FOOT = 340, 56, 110, 26, 54  # pixels
 _MOST_GAPS = 30
 _SHORTEST_SPAN = np.timedelta64(1, "s")
 
@@ -32,7 +32,9 @@ class _Strip(NamedTuple):
     traces: list[Figure]
 
 
-def history_chart(stream: Stream, detail: Detail, alarm_score: float | None) -> Figure | None:
+def history_chart(
+    stream: Stream, detail: Detail, alarm_score: float | None, is_classifier: bool
+) -> Figure | None:
     """A trace with no `x` takes the figure's, which is written once. None if there is nothing to draw."""
     timed = is_timed(stream)
     layout: Figure = {"shapes": [], "annotations": []}
@@ -40,7 +42,8 @@ def history_chart(stream: Stream, detail: Detail, alarm_score: float | None) -> 
     strips: list[_Strip] = []
     if stream.outline is not None:
         outline = stream.outline.merged(detail.points)
-        shared_x, strips = _edges(outline, timed), _outline_strips(stream, outline, detail)
+        shared_x = _edges(outline, timed)
+        strips = [_score_strip(outline, is_classifier), *_feature_strips(stream, outline, detail.features)]
         layout["shapes"] += _gaps(outline) if timed else []
     elif stream.top_alarms:
         strips = _alarm_strips(stream, detail, timed)
@@ -51,7 +54,10 @@ def history_chart(stream: Stream, detail: Detail, alarm_score: float | None) -> 
     if not strips:
         return None
     layout["shapes"] += [_shade(incident, timed) for incident in stream.incidents[: detail.incidents]]
-    return {"x": shared_x, "data": _stack(strips, layout, timed), "layout": layout}
+    traces = _stack(strips, layout, timed)
+    if shared_x[:1] != shared_x[-1:]:
+        layout["xaxis"]["range"] = [shared_x[0], shared_x[-1]]
+    return {"x": shared_x, "data": traces, "layout": layout}
 
 
 def is_timed(stream: Stream) -> bool:
@@ -79,13 +85,14 @@ def surroundings(incident: Incident) -> list[Any]:
 
 
 def _stack(strips: list[_Strip], layout: Figure, timed: bool) -> list[Figure]:
-    height, traces = len(strips) * (_STRIP + _CAPTION), []
+    each = min(max(_ALL_STRIPS // len(strips), _LOWEST_STRIP), _HIGHEST_STRIP)
+    height, traces = len(strips) * (each + _CAPTION), []
     for index, strip in enumerate(strips):
-        suffix, top = index + 1 if index else "", 1 - (index * (_STRIP + _CAPTION) + _CAPTION) / height
-        domain = [max(round(top - _STRIP / height, 4), 0), round(top, 4)]
+        suffix, top = index + 1 if index else "", 1 - (index * (each + _CAPTION) + _CAPTION) / height
+        domain = [max(round(top - each / height, 4), 0), round(top, 4)]
         layout[f"yaxis{suffix}"] = {"domain": domain, "fixedrange": True, "nticks": 4}
         layout["annotations"].append(
-            {"text": strip.caption, "font": {"size": 12, "color": plotting.INK}}
+            {"text": strip.caption, "font": {"size": 12, "color": plotting.INK}, "bgcolor": "white"}
             | {
                 "xref": "paper",
                 "x": 0,
@@ -115,14 +122,16 @@ def _steps(values: list[Any], **line: Any) -> Figure:
     return {"y": values + values[-1:], "line": {"shape": "hv", **line}}
 
 
-def _outline_strips(stream: Stream, outline: Outline, detail: Detail) -> list[_Strip]:
-    width = int(outline.counts[0])
-    score = _steps(outline.peaks.round(1).tolist(), color=plotting.INK, width=1)
-    score["hovertemplate"] = "score %{y}<extra></extra>"
-    strips = [
-        _Strip(_caption("Score", f"the highest of every {width:,} events" if width > 1 else ""), [score])
-    ]
-    for name, values in list(outline.features.items())[: detail.features]:
+def _score_strip(outline: Outline, is_classifier: bool) -> _Strip:
+    title, width = "Probability of the positive class" if is_classifier else "Score", int(outline.counts[0])
+    score = _steps(outline.peaks.round(2).tolist(), color=plotting.INK, width=1)
+    score["hovertemplate"] = "%{y}<extra></extra>"
+    return _Strip(_caption(title, f"the highest of every {width:,} events" if width > 1 else ""), [score])
+
+
+def _feature_strips(stream: Stream, outline: Outline, most: int) -> list[_Strip]:
+    strips = []
+    for name, values in list(outline.features.items())[:most]:
         low, mean, high = rounded(values)
         traces = [
             _steps(low, width=0) | {"hovertemplate": "min %{y}<extra></extra>"},
@@ -172,10 +181,10 @@ def _alarm_strips(stream: Stream, detail: Detail, timed: bool) -> list[_Strip]:
 
 def _drift_strip(stream: Stream, points: int, timed: bool) -> _Strip:
     windows, drifts = _highest(stream.windows, points), _highest(stream.drifts, points // 4)
-    curve = {"x": _where(windows, timed), "y": rounded([window.l2 for window in windows])}
+    curve: Figure = {"x": _where(windows, timed), "y": rounded([window.l2 for window in windows])}
     curve |= {"line": {"color": plotting.MUTED}, "hovertemplate": "L₂ %{y}<extra></extra>"}
     curve |= {"mode": "lines+markers", "marker": {"size": 3}} if len(windows) < 100 else {}
-    verdicts = {"x": _where(drifts, timed), "y": rounded([window.l2 for window in drifts])}
+    verdicts: Figure = {"x": _where(drifts, timed), "y": rounded([window.l2 for window in drifts])}
     verdicts |= markers(plotting.AMBER, 8, "diamond") | {"hoverinfo": "text", "cliponaxis": False}
     verdicts["hovertext"] = [
         "<br>".join(
@@ -223,8 +232,8 @@ def _gaps(outline: Outline) -> list[Figure]:
     silences = starts[1:] - ends[:-1]
     if not len(silences):
         return []
-    least = max(5 * np.median(np.diff(starts)), (ends[-1] - starts[0]) / 100)
     usual = np.median(np.diff(starts))
+    least = max(5 * usual, (ends[-1] - starts[0]) / 100)
     return [
         _band(
             plotting.positions([], np.array([ends[i] + usual, starts[i + 1]])),

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from isoline.kernels.arrays import Floats
+from isoline.kernels.arrays import Flags, Floats
 from isoline.kernels.baseline import LEVEL
 from isoline.kernels.geometry import FOLLOW
 from isoline.models.detector import LevelSetDetector
@@ -19,8 +19,8 @@ from isoline.pipeline.report.plotting import Figure, markers, rounded, spread, t
 from isoline.pipeline.report.results import Results
 from isoline.pipeline.report.stream import Incident, Stream
 
-_GRID, _DOTS, _CROSSES, _HEIGHT = 48, 250, 40, 250
-_REACH = 2.5  # widths of the sample: an incident beyond that is drawn at the edge
+_GRID, _DOTS, _INCIDENTS, _HEIGHT = 48, 250, 40, 250
+_REACH = 2  # widths of the sample: an incident beyond that is drawn at the edge
 
 
 class _Feature(NamedTuple):
@@ -40,19 +40,23 @@ class _Feature(NamedTuple):
         usual = float(np.nanmedian(self.sample))
         for cause in incident.causes:
             if cause["feature"] == self.name and cause["expected"] is not None:
-                moved = usual if self.is_residual else self.follow * self.baseline
-                return (
-                    cause["observed"] + moved - (1 if self.is_residual else self.follow) * cause["expected"]
-                )
+                if self.is_residual:
+                    return usual + cause["observed"] - cause["expected"]
+                return cause["observed"] + self.follow * (self.baseline - cause["expected"])
         return usual
 
-    def grid(self, places: list[float]) -> Floats:
+    def surroundings(self) -> Floats:
         low, high = np.nanquantile(self.sample, [0.01, 0.99])
         width = high - low or abs(high) / 10 or 1.0
-        ends = np.clip(
-            [low - width / 3, high + width / 3, *places], low - _REACH * width, high + _REACH * width
-        )
-        return np.linspace(ends.min() - width / 6, ends.max() + width / 6, _GRID)
+        return np.linspace(low - _REACH * width, high + _REACH * width, _GRID)
+
+    def grid(self, places: list[float], normal: Flags) -> Floats:
+        """Covers the sample, the `normal` part of `surroundings`, and the `places` within them."""
+        around = self.surroundings()
+        ends = np.concatenate([np.nanquantile(self.sample, [0.01, 0.99]), around[normal], places])
+        low, high = ends.clip(around[0], around[-1])[[ends.argmin(), ends.argmax()]]
+        margin = 1.5 * (around[1] - around[0])
+        return np.linspace(low - margin, high + margin, _GRID)
 
     @property
     def title(self) -> str:
@@ -80,27 +84,34 @@ def level_set_chart(detector: LevelSetDetector, stream: Stream, alarm_score: flo
     if not features:
         return None
     names = {feature.name for feature in features}
-    incidents = [i for i in stream.incidents if i.causes and i.causes[0]["feature"] in names][:_CROSSES]
+    incidents = [i for i in stream.incidents if i.causes and i.causes[0]["feature"] in names][:_INCIDENTS]
     places = [[feature.place(incident) for incident in incidents] for feature in features]
-    grids = [feature.grid(row) for feature, row in zip(features, places, strict=True)]
-    layout: Figure = {"height": _HEIGHT, "xaxis": titled(features[0].title, range=grids[0][[0, -1]].tolist())}
+    x, y = features[0], features[-1]
+    moving = bool(x.follow or y.follow)
+    normal = detector.contour_scores(x.name, y.name, x.surroundings(), y.surroundings()) < (alarm_score or 3)
+    extents: list[Any] = [normal.any(axis=0), normal.any(axis=1)][-len(features) :]
+    grids = [*map(_Feature.grid, features, places, extents)]
+    layout: Figure = {"height": _HEIGHT, "xaxis": titled(x.title, ticks="", range=grids[0][[0, -1]].tolist())}
     if len(features) == 1:
         values = np.linspace(grids[0][0], grids[0][-1], 4 * _GRID)
-        scores = detector.contour_scores(features[0].name, features[0].name, [0.0], values)[:, 0]
+        scores = detector.contour_scores(x.name, x.name, [0.0], values)[:, 0]
         layout["yaxis"] = titled("score", rangemode="tozero")
         layout["shapes"] = [plotting.level_line(alarm_score, "alarm level")] if alarm_score else []
         curve = {"x": rounded(values, 4), "y": scores.round(2).tolist()}
-        return {"data": [curve | {"hovertemplate": "score %{y} at %{x}<extra></extra>"}], "layout": layout}
-    x, y = features
-    layout["yaxis"] = titled(y.title, range=grids[1][[0, -1]].tolist())
+        return {
+            "data": [curve | {"hovertemplate": "score %{y} at %{x}<extra></extra>"}],
+            "layout": layout,
+            "moving": moving,
+        }
+    layout["yaxis"] = titled(y.title, ticks="", range=grids[1][[0, -1]].tolist())
     dots = spread(len(x.sample), _DOTS)
     traces = [
         *_contours(grids, detector.contour_scores(x.name, y.name, *grids), alarm_score),
         {"x": rounded(x.sample[dots]), "y": rounded(y.sample[dots]), "hoverinfo": "skip"}
         | markers("rgba(28,36,48,0.4)", 2.5),
-        _crosses(np.array(places), grids),
+        _incident_marks(np.array(places), grids),
     ]
-    return {"data": traces, "layout": layout, "moving": any(feature.follow for feature in features)}
+    return {"data": traces, "layout": layout, "moving": moving}
 
 
 def _most_relevant(detector: LevelSetDetector, stream: Stream) -> list[_Feature]:
@@ -148,7 +159,7 @@ def _contours(grids: list[Floats], scores: Floats, alarm_score: float | None) ->
     return [grid | edge, grid | inner]
 
 
-def _crosses(places: Floats, grids: list[Floats]) -> Figure:
+def _incident_marks(places: Floats, grids: list[Floats]) -> Figure:
     shown = np.array([row.clip(grid[1], grid[-2]) for row, grid in zip(places, grids, strict=True)])
     beyond = (shown != places).any(axis=0)
     trace = {"x": shown[0].tolist(), "y": shown[1].tolist(), "hoverinfo": "text", **markers(plotting.RED, 7)}

@@ -3,7 +3,6 @@
 import base64
 import gzip
 import hashlib
-import math
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -26,19 +25,9 @@ _KEYS_IN_FULL = 12
 _FULL, _BRIEF = Detail(1000, MOST_FEATURES), Detail(200, 6)
 
 
-def alarm_score(summary: dict[str, Any]) -> float | None:
-    """None if the job set a density level in place of a rate."""
-    asked = summary.get("alarm_rate_asked")
-    return -math.log10(asked) if asked else None
-
-
-def shown_streams(findings: Findings) -> list[Stream]:
-    return findings.streams[:MOST_KEYS]
-
-
 def render(findings: Findings, level_sets: dict[Stream, Figure]) -> bytes:
     """The page, with less and less detail until it fits in `MAX_BYTES`."""
-    streams, in_full, brief = shown_streams(findings), _KEYS_IN_FULL, _BRIEF
+    streams, in_full, brief = findings.streams[:MOST_KEYS], _KEYS_IN_FULL, _BRIEF
     while len(page := _render(findings, level_sets, streams, in_full, brief)) > MAX_BYTES and streams:
         if brief.points > _BRIEF.points // 4:
             brief = Detail(brief.points // 2, brief.features - 1)
@@ -81,17 +70,17 @@ def _render(
 
 
 def _key(findings: Findings, stream: Stream, detail: Detail, level_set: Figure | None) -> dict[str, Any]:
-    summary = findings.summary
+    asked = findings.summary.get("alarm_rate_asked")
     figures = {
-        "history": history_chart(stream, detail, alarm_score(summary)),
+        "history": history_chart(stream, detail, findings.alarm_score, findings.is_classifier),
         "level-set": level_set,
-        "rate": charts.rate_chart(stream, summary.get("alarm_rate_asked"), detail.points // 4),
+        "rate": None if findings.is_classifier else charts.rate_chart(stream, asked, detail.points // 4),
         "bandwidth": charts.bandwidth_chart(stream, detail.points // 4),
     }
     template = _templates().get_template("key.html")
     return {
         "figures": figures,
-        "html": template.render(stream=stream, figures=figures, detail=detail, summary=summary),
+        "html": template.render(stream=stream, figures=figures, detail=detail, findings=findings),
     }
 
 
@@ -108,6 +97,7 @@ def _templates() -> jinja2.Environment:
         formats.count,
         formats.number,
         formats.percent,
+        formats.ratio,
         formats.moment,
         formats.duration,
         formats.name,

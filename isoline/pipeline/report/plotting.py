@@ -68,7 +68,12 @@ def level_line(y: float, label: str, axis: str = "y") -> Figure:
     """A dashed line across a panel."""
     return {
         "type": "line",
-        **{"xref": "paper", "x0": 0, "x1": 1, "yref": axis, "y0": y, "y1": y},
+        "xref": "paper",
+        "x0": 0,
+        "x1": 1,
+        "yref": axis,
+        "y0": y,
+        "y1": y,
         "line": {"color": MUTED, "width": 1, "dash": "3px,3px"},
         "label": {"text": label, "textposition": "end", "font": {"size": 10}},
     }

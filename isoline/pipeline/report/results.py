@@ -1,5 +1,6 @@
 """Reading a run's output folder, on any of Beam's file systems."""
 
+import os
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -19,7 +20,7 @@ _RECORDS_AT_ONCE = 1024
 
 
 class Results:
-    """The files that summary.json lists: whatever else the folder holds is not of this run."""
+    """A batch run lists its files in summary.json. Those of `isoline watch` are found by name."""
 
     def __init__(self, path: str) -> None:
         self.folder = OutputFolder(path)
@@ -30,13 +31,19 @@ class Results:
             )
         try:
             self.summary: dict[str, Any] = orjson.loads(read_bytes(self.folder.join(SUMMARY)))
-            self._files: dict[str, list[str]] = self.summary["files"]
+            self.is_classifier = "classifier" in self.summary["job"]
         except (OSError, ValueError, KeyError, TypeError):
             raise JobError(f"{path}: its {SUMMARY} is damaged or not Isoline's: run the job again") from None
 
+    def files(self, kind: str) -> list[str]:
+        if "files" in self.summary:
+            return self.summary["files"].get(kind, [])
+        found = list_files(escaped(self.folder.join(kind)) + "-[0-9]*.jsonl")
+        return sorted(os.path.basename(path) for path, _ in found)
+
     def records(self, kind: str) -> Iterator[Record]:
         """The same records from JSON Lines and from Parquet, with times as text."""
-        for name in self._files.get(kind, ()):
+        for name in self.files(kind):
             try:
                 with FileSystems.open(self.folder.join(name)) as file:
                     yield from _from_parquet(file) if name.endswith(".parquet") else _from_lines(file)

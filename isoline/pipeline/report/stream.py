@@ -12,7 +12,8 @@ from isoline.pipeline.report.outline import Outline
 _NOTABLE_SHARE = 0.1
 
 
-class Incident(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Incident:
     stream: "Stream"
     status: str
     start: str | None
@@ -31,6 +32,10 @@ class Incident(NamedTuple):
     @property
     def main_causes(self) -> list[Record]:
         return self.causes[:1] + [cause for cause in self.causes[1:] if cause["share"] >= _NOTABLE_SHARE]
+
+    def extend(self, alarm: Record) -> None:
+        self.end, self.end_n, self.alarms = alarm["time"], alarm["n"], self.alarms + 1
+        self.peak_score = max(self.peak_score, alarm["score"])
 
 
 class Alarm(NamedTuple):
@@ -55,7 +60,7 @@ class Refit(NamedTuple):
 
 @dataclass(eq=False)
 class Stream:
-    """A live job writes no timeline: it has `top_alarms` in place of `outline`, and no count of events."""
+    """Without a timeline, it has `top_alarms` in place of `outline`. A live job gives no count of events."""
 
     key: str
     shard: int | None
@@ -68,6 +73,9 @@ class Stream:
     ready: int | None = None
     alarms: int = 0
     feature_count: int = 0
+
+    def sort_incidents(self) -> None:
+        self.incidents.sort(key=lambda incident: (-incident.severity, incident.start_n))
 
     @property
     def name(self) -> str:
@@ -83,7 +91,7 @@ class Stream:
 
     @cached_property
     def suspects(self) -> list[str]:
-        """The features to look at first: the worst incident's, then by blame for incidents, then for drift."""
+        """The features to look at first: the worst incident's, then by blame for incidents and drift."""
         blame: Counter[str] = Counter()
         for incident in self.incidents:
             for cause in incident.causes:
@@ -92,7 +100,7 @@ class Stream:
         for window in self.drifts:
             for part in window.contributions:
                 moved[part["feature"]] += part["share"]
-        worst = [cause["feature"] for incident in self.incidents[:1] for cause in incident.causes]
+        worst = [cause["feature"] for incident in self.incidents[:1] for cause in incident.main_causes]
         return list(dict.fromkeys(worst + [name for name, _ in blame.most_common() + moved.most_common()]))
 
     @property

@@ -1,20 +1,18 @@
 // Draws the figures that the report carries, one key at a time. All HTML comes escaped from the templates.
 "use strict";
 
-const CONFIG = { responsive: true, displayModeBar: false, showTips: false, doubleClick: "autosize" };
+const CONFIG = { responsive: true, displayModeBar: false, showTips: false, doubleClick: "reset" };
 
 async function unpack(base64) {
   const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-function draw(element, figure, template, range) {
+function draw(element, figure, template) {
   const data = structuredClone(figure.data).map((trace) => ({ x: figure.x, ...trace }));
   const layout = { ...structuredClone(figure.layout), template };
-  if (range) layout.xaxis.range = range;
   element.style.height = `${layout.height}px`;
-  // Only the history is drawn to fit its data: the other charts go back to the ranges they were given.
-  return Plotly.newPlot(element, data, layout, figure.x ? CONFIG : { ...CONFIG, doubleClick: "reset" });
+  return Plotly.newPlot(element, data, layout, CONFIG);
 }
 
 async function main() {
@@ -28,8 +26,10 @@ async function main() {
     chooser.selectedIndex = rank;
     panel.innerHTML = keys[rank].html;
     for (const element of chartsIn(panel)) {
+      if (!element.isConnected) return; // Another key has been chosen meanwhile.
       const name = element.dataset.figure;
-      await draw(element, keys[rank].figures[name], template, name === "history" && range);
+      await draw(element, keys[rank].figures[name], template);
+      if (range && name === "history") await Plotly.relayout(element, { "xaxis.range": range });
     }
   }
 

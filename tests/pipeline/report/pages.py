@@ -1,0 +1,69 @@
+"""Run small jobs, and take their reports apart."""
+
+import base64
+import gzip
+import json
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from isoline.pipeline.jobfile import make_job
+from isoline.pipeline.report import write_report
+from isoline.pipeline.run import run_job
+
+PUMPS = {"key": "pump", "time": "time", "label": "fault"}
+MARKUP_KEY = '</script><img src=x onerror="document.title=1">'
+MARKUP_FEATURE = "<b>$x^2$</b> %{y} &amp; {{ 7*7 }}"
+FOREIGN_KEY, FOREIGN_FEATURE = "ポンプ مضخة", "Температура °C"
+
+
+class Page(HTMLParser):
+    """`text` is what a reader sees before any script runs; `keys` and `figures` are what the script draws."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self._parts, self._hidden = [], [], False
+        self.feed(html)
+        self.text = " ".join("".join(self._parts).split())
+        if found := re.search(r'<script id="content"[^>]*>([^<]*)', html):
+            content = json.loads(gzip.decompress(base64.b64decode(found[1])))
+            self.keys, self.figures = content["keys"], content["figures"]
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        self._hidden = tag in ("script", "style")
+        self._parts.append(" " if tag in ("td", "dt", "dd") else "")
+
+    def handle_data(self, data):
+        self._parts.append("" if self._hidden else data)
+
+
+def run(table, folder, output=None, **settings):
+    """The output folder of a job on `table`."""
+    pq.write_table(table, folder / "events.parquet")
+    places = {"source": {"path": str(folder / "events.parquet")}, "output": {"path": str(folder / "out")}}
+    places["output"] |= output or {}
+    run_job(make_job(places | settings))
+    return folder / "out"
+
+
+def report(out):
+    return Page(Path(write_report(str(out))).read_text("utf-8"))
+
+
+def records(out, kind):
+    return [
+        json.loads(line) for path in out.glob(f"{kind}-*.jsonl") for line in path.read_text().splitlines()
+    ]
+
+
+def captions(figure):
+    return [Page(note["text"]).text for note in figure["layout"]["annotations"]]
+
+
+def with_odd_names(table):
+    keys = {"pump-3": MARKUP_KEY, "pump-4": FOREIGN_KEY}
+    table = table.set_column(1, "pump", [[keys.get(key, key) for key in table["pump"].to_pylist()]])
+    return table.rename_columns({"vibration": MARKUP_FEATURE, "temperature": FOREIGN_FEATURE})

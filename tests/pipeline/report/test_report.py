@@ -1,0 +1,268 @@
+import json
+import math
+import re
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from pyarrow import csv
+from sklearn import metrics
+from typer.testing import CliRunner
+
+from benchmarks.report_data import pumps
+from isoline.models.monitor import KeyMonitor
+from isoline.pipeline import sinks
+from isoline.pipeline.cli import app
+from isoline.pipeline.encode import json_lines
+from isoline.pipeline.errors import JobError
+from isoline.pipeline.report import page as page_module
+from isoline.pipeline.report import write_report
+from isoline.pipeline.report.findings import gather
+from isoline.pipeline.report.results import Results
+from tests.pipeline.report import pages
+from tests.pipeline.report.pages import PUMPS, Page, captions, records, report, run
+
+TABLE = pumps(4, 2000)
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    return run(TABLE, tmp_path_factory.mktemp("pumps"), {"scores": True}, **PUMPS)
+
+
+@pytest.fixture(scope="module")
+def page(out):
+    return report(out)
+
+
+@pytest.fixture
+def copy(out, tmp_path):
+    return shutil.copytree(out, tmp_path / "out [copy]")
+
+
+def test_the_headline_says_where_when_and_why(page):
+    assert re.search(
+        r"incidents in \d of 4 keys The worst began in pump-3 at 2026-03-02 10:20:00 UTC and lasted 3\d min"
+        r".{0,8} vibration high at [45]\.\d+ \(expected 2",
+        page.text,
+    )
+
+
+def test_each_incident_is_listed_once_by_severity(out, page):
+    closed = [record for record in records(out, "incidents") if record["status"] == "closed"]
+    closed.sort(key=lambda record: -record["peak_score"] * math.sqrt(record["count"]))
+    table = page.text.partition("share of the blame")[2]
+    assert re.findall(r"(pump-\d) (2026-\S+) (\S+)", table) == [
+        (record["key"], record["start"][:10], record["start"][11:19]) for record in closed
+    ]
+
+
+def test_a_keys_history_shows_its_data_with_the_cause_first(out, page):
+    figure = page.keys[0]["figures"]["history"]
+    assert [caption.split()[0] for caption in captions(figure)[:3]] == ["Score", "vibration", "temperature"]
+    score, low, high = (trace["y"] for trace in figure["data"][:3])
+    vibration = TABLE["vibration"].to_numpy()[2::4]
+    assert (min(low), max(high)) == pytest.approx((vibration.min(), vibration.max()), abs=0.01)
+    scores = [record["score"] for record in records(out, "scores") if record["key"] == "pump-3"]
+    assert max(score) == pytest.approx(max(scores), abs=0.01)
+    assert len(figure["x"]) == len(score)
+    assert "2026-03-02T10:20:00" in [shape["x0"] for shape in figure["layout"]["shapes"]]
+
+
+def test_drift_rate_and_bandwidth_charts_match_the_records(out, page):
+    figures = page.keys[0]["figures"]
+    drift, fits, alarms = (
+        [record for record in records(out, kind) if record["key"] == "pump-3"]
+        for kind in ("drift", "fits", "alarms")
+    )
+    curve, verdicts = figures["history"]["data"][-2:]
+    assert curve["y"] == pytest.approx([window["l2"] for window in drift], abs=0.01)
+    assert verdicts["x"] == [window["time"][:19] for window in drift if window["drift"]] != []
+    assert figures["bandwidth"]["data"][0]["x"] == [fit["n"] for fit in fits]
+    assert figures["bandwidth"]["data"][0]["y"] == pytest.approx([fit["sigma"] for fit in fits], rel=0.01)
+    ready = sum(record["ready"] for record in records(out, "scores") if record["key"] == "pump-3")
+    assert figures["rate"]["data"][0]["y"][-1] == pytest.approx(100 * len(alarms) / ready, abs=0.02)
+    assert figures["rate"]["layout"]["shapes"][0]["y0"] == pytest.approx(0.1)
+
+
+def score_at(figure, x, y):
+    grid = figure["data"][0]
+    return grid["z"][np.abs(np.array(grid["y"]) - y).argmin()][np.abs(np.array(grid["x"]) - x).argmin()]
+
+
+def test_the_contour_is_the_models_and_leaves_the_incident_outside(out, page):
+    figure = page.keys[0]["figures"]["level-set"]
+    assert [figure["layout"][axis]["title"]["text"] for axis in ("xaxis", "yaxis")] == [
+        "vibration",
+        "temperature",
+    ]
+    edge, _, _, incidents = figure["data"]
+    saved = next(each["model"] for each in Results(str(out)).records("models") if each["key"] == "pump-3")
+    detector = KeyMonitor.from_bytes(saved).detector
+    corner = detector.score_one({"vibration": edge["x"][3], "temperature": edge["y"][-2]})
+    assert edge["z"][-2][3] == pytest.approx(min(corner, 12), abs=0.05)
+    assert score_at(figure, 2.25, 61) < edge["contours"]["value"] == 3
+    assert score_at(figure, incidents["x"][0], incidents["y"][0]) > 3
+
+
+@pytest.mark.parametrize(
+    "detector",
+    [{}, {"lags": 2, "categorical": ["shift"]}, {"seasonality": "day"}],
+    ids=["plain", "lags", "day"],
+)
+def test_the_sample_lies_inside_the_contour_when_features_wander(tmp_path, detector):
+    rng = np.random.default_rng(1)
+    table = pa.table(
+        {"time": np.arange(3000).astype("datetime64[m]").astype("datetime64[s]") + 9 * np.arange(3000) * 60}
+        | {"shift": rng.choice(["day", "night"], 3000)}
+        | {"level": 500 + rng.normal(size=3000).cumsum(), "flow": rng.normal(20, 1, 3000)}
+    )
+    figure = report(run(table, tmp_path, time="time", detector=detector)).keys[0]["figures"]["level-set"]
+    dots = [
+        dot for dot in zip(figure["data"][2]["x"], figure["data"][2]["y"], strict=True) if None not in dot
+    ]
+    assert np.mean([score_at(figure, *dot) < 3 for dot in dots]) > 0.9
+
+
+def test_label_figures_match_scikit_learn(out, page):
+    scored = [record for record in records(out, "scores") if record["ready"]]
+    labels, scores, alarms = ([record[name] for record in scored] for name in ("label", "score", "alarm"))
+    labels = [int(label) for label in labels]
+    expected = {
+        "ROC-AUC": metrics.roc_auc_score(labels, scores),
+        "Average precision": metrics.average_precision_score(labels, scores),
+        "Precision": metrics.precision_score(labels, alarms),
+        "Recall": metrics.recall_score(labels, alarms),
+    }
+    shown = {name: float(re.search(rf"{name} (\d\.\d+)", page.text)[1]) for name in expected}
+    assert shown == pytest.approx(expected, abs=0.002)
+
+
+def test_parquet_gives_the_same_page(page, tmp_path):
+    other = report(run(TABLE, tmp_path, {"format": "parquet"}, **PUMPS))
+    assert other.keys == page.keys
+    assert other.text.partition("incidents in")[2] == page.text.partition("incidents in")[2]
+
+
+def test_the_page_refers_to_nothing_outside_itself(page):
+    assert [each[name] for _, each in page.tags for name in ("src", "href") if name in each] == ["data:,"]
+    assert any(each.get("content", "").startswith("default-src 'none'") for _, each in page.tags)
+
+
+def test_names_stay_text(tmp_path):
+    page = report(run(pages.with_odd_names(TABLE), tmp_path, **PUMPS))
+    for name in pages.MARKUP_FEATURE, pages.MARKUP_KEY, pages.FOREIGN_KEY, pages.FOREIGN_FEATURE:
+        assert name in page.text
+    assert "img" not in [tag for tag, _ in page.tags + Page(page.keys[0]["html"]).tags]
+    assert captions(page.keys[0]["figures"]["history"])[1].startswith(pages.MARKUP_FEATURE)
+
+
+def test_keys_with_no_timeline_are_drawn_from_their_alarms(tmp_path, monkeypatch):
+    monkeypatch.setattr(sinks, "REPORTED_KEYS", 1)
+    out = run(TABLE, tmp_path, **PUMPS)
+    figure = report(out).keys[1]["figures"]["history"]
+    alarms = [record for record in records(out, "alarms") if record["key"] == "pump-4"]
+    assert sorted(figure["data"][0]["x"]) == [alarm["time"][:19] for alarm in alarms]
+    assert captions(figure)[1].startswith("pressure at its alarms")
+
+
+def test_a_page_that_is_too_large_loses_detail_and_keeps_the_worst_key(out, page, monkeypatch):
+    findings = gather(Results(str(out)))
+    limit = len(page_module.render(findings, {})) - 5000
+    monkeypatch.setattr(page_module, "MAX_BYTES", limit)
+    smaller = page_module.render(findings, {})
+    assert len(smaller) <= limit
+    assert "2026-03-02T10:20:00" in json.dumps(Page(smaller.decode()).keys[0])
+
+
+def test_shards_are_shown_apart(tmp_path):
+    page = report(run(TABLE, tmp_path, shards=2, **PUMPS))
+    assert len(page.keys) == 8
+    assert "pump-3 (shard 0)" in page.text and "pump-3 (shard 1)" in page.text
+
+
+def test_one_feature_with_no_key_or_time(tmp_path):
+    values = np.random.default_rng(0).normal(size=1500)
+    values[1000:1010] += 30
+    page = report(run(pa.table({"value": values}), tmp_path, drift=None))
+    assert "at event 1,001 and lasted" in page.text
+    [curve] = page.keys[0]["figures"]["level-set"]["data"]
+    assert abs(curve["x"][np.argmin(curve["y"])]) < 1
+
+
+@pytest.mark.parametrize(
+    ("columns", "headline"),
+    [
+        ({"a": [1.0]}, "Too few events to judge"),
+        ({"a": [1.0] * 300, "b": [0.0] * 300}, "No incidents No event alarmed"),
+        ({"a": [1e300, -1e300, None] * 100, "b": [1e-300, None, 2e-300] * 100}, "incident"),
+    ],
+    ids=["one row", "constant", "extreme"],
+)
+def test_odd_data_still_gives_a_page(tmp_path, columns, headline):
+    page = report(run(pa.table(columns), tmp_path))
+    assert headline in page.text
+    assert page.keys[0]["figures"]["history"]["data"]
+
+
+def test_a_classifier_job_shows_its_accuracy(tmp_path):
+    values = np.random.default_rng(0).normal(size=(2, 1500))
+    table = pa.table({"a": values[0], "b": values[1], "y": values.sum(axis=0) > 0})
+    out = run(table, tmp_path, {"scores": True}, label="y", classifier={})
+    right = [
+        r["prediction"] == (str(r["label"]).lower() == "true")
+        for r in records(out, "predictions")
+        if r["ready"]
+    ]
+    text = report(out).text
+    share, count = re.search(r"Right on ([\d.]+)% of ([\d,]+) labelled", text).groups()
+    assert (float(share), count) == (pytest.approx(100 * np.mean(right), abs=0.5), f"{len(right):,}")
+    assert "incident" not in text
+
+
+def test_watch_shows_an_open_incident_as_it_stands(tmp_path):
+    events = TABLE.slice(0, 4 * 1270)
+    csv.write_csv(events, tmp_path / "events.csv")
+    places = {"source": {"path": str(tmp_path / "events.csv")}, "output": {"path": str(tmp_path / "out")}}
+    (tmp_path / "job.yaml").write_text(json.dumps(places | PUMPS))
+    CliRunner().invoke(app, ["watch", str(tmp_path / "job.yaml"), "--until-end"], catch_exceptions=False)
+    # As the file is while the job runs: the incident has not closed, and the last line is not whole.
+    path = tmp_path / "out" / "incidents-00000.jsonl"
+    kept = [
+        r
+        for r in records(path.parent, "incidents")
+        if (r["key"], r["status"], r["end_n"]) != ("pump-3", "closed", 1270)
+    ]
+    path.write_bytes(json_lines(kept) + b'{"id": "pump')
+    page = report(path.parent)
+    assert "pump-3 2026-03-02 10:20:00 still open 30 " in page.text
+    assert any(captions(key["figures"]["history"])[1].startswith("vibration") for key in page.keys)
+
+
+def test_scan_writes_the_report_and_the_command_writes_it_again(out, tmp_path):
+    runner, path = CliRunner(), tmp_path / "report.html"
+    scanned = runner.invoke(app, ["scan", str(out.parent / "events.parquet"), "--out", str(tmp_path)])
+    assert str(path) in scanned.output
+    first = path.read_bytes()
+    path.unlink()
+    assert runner.invoke(app, ["report", str(tmp_path)]).output == f"{path}\n"
+    assert path.read_bytes() == first
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("summary.json", None, "has no summary.json"),
+        ("summary.json", "{", "summary.json is damaged or not Isoline's"),
+        ("summary.json", "[1]", "summary.json is damaged or not Isoline's"),
+        ("incidents-00000.jsonl", None, "cannot read incidents-00000.jsonl .* No such file"),
+        ("incidents-00000.jsonl", "oops\n", "cannot read incidents-00000.jsonl .* damaged"),
+        ("incidents-00000.jsonl", '{"a": 1}\n', "not as Isoline writes them"),
+        ("report-models.parquet", "oops", "cannot read report-models.parquet"),
+    ],
+)
+def test_a_damaged_folder_is_explained(copy, name, content, message):
+    (copy / name).unlink() if content is None else (copy / name).write_text(content)
+    with pytest.raises(JobError, match=message):
+        write_report(str(copy))
