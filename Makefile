@@ -21,3 +21,13 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Real servers and runners, on loopback. Needs Java 17 or later, Maven and Go.
+test-integration: install .tools/kafka/.installed
+	PYTHON=$(BIN)/python sh tests/integration/install-runners.sh
+	$(BIN)/python -m pytest -q -m integration
+
+.tools/kafka/.installed: tests/integration/kafka-pom.xml
+	rm -rf $(@D)
+	mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $(@D))
+	touch $@

@@ -1,5 +1,7 @@
 """The `isoline` command. Each command imports what it needs, so that `--help` answers at once."""
 
+import gc
+import os
 import re
 import shlex
 import sys
@@ -59,6 +61,10 @@ def run(context: typer.Context, job_file: JobFile) -> None:
     from isoline.pipeline.jobfile import load_job
 
     job = load_job(job_file)
+    if job.source.is_stream:
+        from isoline.pipeline.streams.run import run_stream
+
+        return run_stream(job, context.args, _show)
 
     from isoline.pipeline.run import run_job
     from isoline.pipeline.summary import summary_lines
@@ -107,6 +113,26 @@ def scan(
         from isoline.pipeline.report import write_report
 
         _show([line("Report", str(write_report(out)))])
+
+
+@app.command()
+def watch(
+    job_file: JobFile,
+    until_end: Annotated[bool, typer.Option("--until-end", help="Stop at the end of the input.")] = False,
+) -> None:
+    """Run a job live on this machine, from standard input, a growing file or Kafka."""
+    from isoline.pipeline.signals import catch_stop
+
+    should_stop = catch_stop()
+
+    from isoline.pipeline.jobfile import load_job
+
+    job = load_job(job_file)
+
+    from isoline.pipeline.summary import summary_lines
+    from isoline.pipeline.watch import command
+
+    _show(summary_lines(command.watch(job, until_end, should_stop), job.output.path or "Kafka"))
 
 
 @app.command()
@@ -195,6 +221,9 @@ def _show(lines: Iterable[str]) -> None:
 
 def main() -> None:
     """Exit with 0 on success, 2 on a `JobError` or bad usage, and 130 on Ctrl-C."""
+    # Beam's workers are the parallelism: more threads in each would only compete.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # At the default, collecting takes a fifth of the time to import Beam.
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -202,3 +231,5 @@ def main() -> None:
     except JobError as error:
         print(f"isoline: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # Nor is it of any use on the way out.

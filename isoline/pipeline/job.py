@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from isoline.models.classifier_options import ClassifierOptions
 from isoline.models.drift_options import DriftOptions
-from isoline.models.spec import EventSpec, MonitorSpec, RunOptions
+from isoline.models.options import ContextOptions
+from isoline.models.spec import ClassifierSpec, EventSpec, MonitorSpec, RunOptions
 from isoline.pipeline.streams_job import (
     Checkpoint,
     KafkaOutput,
@@ -97,6 +99,7 @@ class Output(_Section):
     path: Text | None = Field(None, description="The folder for the records and summary.json.")
     format: Literal["jsonl", "parquet"] = Field("jsonl", description="The format of the records in path.")
     scores: bool = Field(False, description="Write a record for every event, not only for alarms.")
+    every: float = Field(60, gt=0, description="`run` on a stream: seconds of records in each file.")
     kafka: KafkaOutput | None = None
     pubsub: PubSubOutput | None = None
 
@@ -121,6 +124,9 @@ class Job(RunOptions, MonitorSpec, _Origin):
     """An Isoline job."""
 
     drift: Drift | None = Field(default_factory=Drift, description="null turns drift detection off.")
+    classifier: ClassifierOptions | None = Field(
+        None, description="Predict the label, in place of finding anomalies. {} gives the defaults."
+    )
     output: Output = Field(default_factory=Output, description="Default: {path: out}.")
     checkpoint: Checkpoint = Field(default_factory=Checkpoint, description="For `isoline watch`.")
     metrics: Metrics | None = Field(None, description="For `isoline watch`.")
@@ -132,8 +138,44 @@ class Job(RunOptions, MonitorSpec, _Origin):
             raise ValueError("drift.reference: saved models bring their own, so remove it or start_from")
         return self
 
+    @model_validator(mode="after")
+    def _one_kind_of_model(self) -> Self:
+        if self.classifier is not None:
+            for name in sorted(self.model_fields_set & {"detector", "drift", "on_drift"}):
+                raise ValueError(
+                    f"{name}: a job with a classifier finds no anomalies: make that a second job"
+                )
+            if not self.label:
+                raise ValueError("label: a classifier learns from labels: name the column that holds them")
+        if self.shards > 1 and self.context.lags:
+            raise ValueError("shards: lags need a key's events in one sequence: remove one of the two")
+        return self
+
+    @model_validator(mode="after")
+    def _topics_have_records(self) -> Self:
+        for name, sink in ("kafka", self.output.kafka), ("pubsub", self.output.pubsub):
+            for kind in sorted({*sink.topics} - {*self.kinds, self.per_event}) if sink else ():
+                raise ValueError(f"output.{name}.topics: this job has no {kind}")
+        return self
+
+    @property
+    def per_event(self) -> str:
+        """The kind of record that there is one of for every event."""
+        return "scores" if self.classifier is None else "predictions"
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of record that go to files."""
+        return [*self.spec().outputs, "rejected", *([self.per_event] if self.output.scores else [])]
+
+    @property
+    def context(self) -> ContextOptions:
+        return self.classifier or self.detector
+
     def spec(self) -> EventSpec:
         """What runs on each key's events, without the job's input and output."""
+        if self.classifier is not None:
+            return ClassifierSpec(**_settings(self, ClassifierSpec))
         drift = self.drift and DriftOptions(**_settings(self.drift, DriftOptions))
         return MonitorSpec(**_settings(self, MonitorSpec) | {"drift": drift})
 

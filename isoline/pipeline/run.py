@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import apache_beam as beam
@@ -11,16 +12,18 @@ from apache_beam.io.filesystems import FileSystems
 
 from isoline import transforms
 from isoline.models.records import SCHEMAS, Record, carried_name
-from isoline.pipeline import progress, sinks
+from isoline.pipeline import dataflow, progress, sinks
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.folder import SUMMARY, OutputFolder, read_bytes, write_bytes
+from isoline.pipeline.forking import forked_workers
 from isoline.pipeline.job import Job
-from isoline.pipeline.read.files import absolute
+from isoline.pipeline.read.files import absolute, is_local
 from isoline.pipeline.read.numbers import holds_numbers
 from isoline.pipeline.read.survey import Survey, survey
 from isoline.pipeline.reference import pinned_models
-from isoline.pipeline.runners import execute, new_pipeline, pipeline_options, runs_locally
+from isoline.pipeline.runners import execute, new_pipeline, pipeline_options, runs_locally, worker_processes
 from isoline.pipeline.sources import read_files
+from isoline.pipeline.streams.sinks import publish
 from isoline.pipeline.summary import Summary, summarise
 from isoline.pipeline.tally import Tally
 
@@ -28,13 +31,17 @@ from isoline.pipeline.tally import Tally
 def run_job(job: Job, flags: Sequence[str] = (), also_writes: Sequence[str] = ()) -> Summary:
     """`also_writes` names files that the caller will add to the output folder."""
     started = time.perf_counter()
-    pipeline = new_pipeline(pipeline_options(job.beam, flags))
-    found, folder = survey(job), output_folder(job)
-    with folder.writing():
+    options, folder = pipeline_options(job.beam, flags), output_folder(job)
+    dataflow.check_settings(job, options)
+    job.spec().processor_class()  # Imported once, before any workers are forked.
+    with ExitStack() as stack:
+        stack.enter_context(forked_workers(worker_processes(options)))
+        pipeline, found = new_pipeline(options), survey(job)
         folder.refuse_clashes((part.location for part in found.parts), also_writes)
+        stack.enter_context(folder.writing())
         with progress.progress_bar(runs_locally(pipeline.options)) as progress_folder:
             build(
-                pipeline, _with_reference(job, found, folder.staging), found, folder.staging, progress_folder
+                pipeline, with_reference(job, found, folder.staging), found, folder.staging, progress_folder
             )
             execute(pipeline)
         tally = Tally.from_json(orjson.loads(read_bytes(FileSystems.join(folder.staging, sinks.TALLY))))
@@ -56,18 +63,13 @@ def build(
 ) -> dict[str, beam.PCollection]:
     """Add the job's steps to the pipeline. Returns the records that go to files, by kind."""
     source = read_files(pipeline, found)
-    folders = {name: absolute(path) for name in ("start_from", "save_models") if (path := getattr(job, name))}
-    try:
-        model = _transform(job)(found.layout.spec, **job.run_options() | folders)
-        out = source.events | model
-    except ValueError as error:
-        raise JobError(str(error)) from None
-    per_event, batches = model.per_event
-    records = {kind: out[batches if kind == per_event else kind] for kind in _kinds(job)}
-    records["rejected"] = (source.rejected, out.rejected) | "AllRejected" >> beam.Flatten()
+    spill_to = staging if is_local(staging) and runs_locally(pipeline.options) else None
+    out, records = score(source.events, source.rejected, job, found, spill_to)
+    # DaskRunner runs only what leads to the last step.
+    tallies = (source.tallies, *publish(out, job.output)) | "Published" >> beam.Flatten()
     keys = out.timeline | "Keys" >> beam.Map(_without_buckets)
     for_report = {"timelines": out.timeline, "models": out.models}
-    sinks.write_files(records | {"keys": keys}, _schemas(job, found), for_report, source.tallies, staging)
+    sinks.write_files(records | {"keys": keys}, parquet_schemas(job, found), for_report, tallies, staging)
     if progress_folder:
         read = source.events | "BatchSizes" >> beam.Map(len)
         for stage, counts in (progress.READ, read), (progress.SCORED, out.counts):
@@ -75,20 +77,30 @@ def build(
     return records
 
 
-def _transform(job: Job) -> Any:
-    return transforms.Monitor
-
-
-def _kinds(job: Job) -> list[str]:
-    per_event = [_transform(job).per_event[0]] if job.output.scores else []
-    return [*job.spec().outputs, "rejected", *per_event]
+def score(
+    events: beam.PCollection,
+    unreadable: beam.PCollection,
+    job: Job,
+    found: Survey,
+    spill_to: str | None = None,
+) -> tuple[Any, dict[str, beam.PCollection]]:
+    """The outputs of the job's transform, and those that go to files, by kind."""
+    folders = {name: absolute(path) for name in ("start_from", "save_models") if (path := getattr(job, name))}
+    transform = transforms.Monitor if job.classifier is None else transforms.Classify
+    try:
+        out = events | transform(found.layout.spec, spill_to=spill_to, **job.run_options() | folders)
+    except ValueError as error:
+        raise JobError(str(error)) from None
+    out["rejected"] = (unreadable, out.rejected) | "AllRejected" >> beam.Flatten()
+    per_event, batches = transform.per_event
+    return out, {kind: out[batches if kind == per_event else kind] for kind in job.kinds}
 
 
 def _without_buckets(timeline: Record) -> Record:
     return {name: value for name, value in timeline.items() if name not in ("buckets", "features")}
 
 
-def _schemas(job: Job, found: Survey) -> dict[str, pa.Schema]:
+def parquet_schemas(job: Job, found: Survey) -> dict[str, pa.Schema]:
     """Of the Parquet files, if the job writes Parquet."""
     if job.output.format != "parquet":
         return {}
@@ -96,10 +108,10 @@ def _schemas(job: Job, found: Survey) -> dict[str, pa.Schema]:
     copied = {carried_name(name): name for name in spec.keep} | ({"label": spec.label} if spec.label else {})
     carried = {"source": pa.string(), "row": pa.int64()}
     carried |= {field: _carried_type(name, found) for field, name in copied.items()}
-    with_carried = ("alarms", _transform(job).per_event[0])
+    with_carried = ("alarms", job.per_event)
     return {
         kind: pa.schema([*SCHEMAS[kind], *(carried.items() if kind in with_carried else ())])
-        for kind in _kinds(job)
+        for kind in job.kinds
     }
 
 
@@ -112,7 +124,7 @@ def _carried_type(name: str, found: Survey) -> pa.DataType:
     return pa.string() if pa.types.is_decimal(cells.type) else cells.type
 
 
-def _with_reference(job: Job, found: Survey, staging: str) -> Job:
+def with_reference(job: Job, found: Survey, staging: str) -> Job:
     """A job with a pinned drift reference starts from models that hold it."""
     for name, model in pinned_models(job, found.layout):
         write_bytes(FileSystems.join(staging, name), model)
@@ -133,9 +145,9 @@ def _check_balance(summary: Summary) -> None:
 
 
 def _publish(job: Job, found: Survey, folder: OutputFolder, tally: Tally, summary: Summary) -> None:
-    schemas, staged = _schemas(job, found), {}
+    schemas, staged = parquet_schemas(job, found), {}
     summary["files"] = {}
-    for kind in [*_kinds(job), "keys"]:
+    for kind in [*job.kinds, "keys"]:
         names = [name for of, name in tally.files if of == kind]
         if not names:  # An empty file tells "none" from "not asked for", and lets a glob match.
             empty = sinks.RecordFile(folder.staging, kind, schemas.get(kind))

@@ -2,16 +2,23 @@
 
 import json
 import logging
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, nullcontext, redirect_stderr
 from io import StringIO
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions
+from apache_beam.options.pipeline_options import (
+    DirectOptions,
+    PipelineOptions,
+    PortableOptions,
+    StandardOptions,
+)
 
 from isoline.pipeline.errors import JobError, did_you_mean
+from isoline.pipeline.staging import shipping_isoline
 from isoline.transforms.loopback import loopback_only
 
 _DIRECT = ("", "direct", "switchingdirect")
@@ -57,14 +64,27 @@ def runner_name(options: PipelineOptions) -> str:
     return (options.view_as(StandardOptions).runner or "").rpartition(".")[2].lower().removesuffix("runner")
 
 
+def is_direct(options: PipelineOptions) -> bool:
+    """Whether the choice among the local runners is left to Isoline."""
+    return runner_name(options) in _DIRECT
+
+
 def runs_locally(options: PipelineOptions) -> bool:
     return runner_name(options) in (*_DIRECT, "fnapi", "bundlebaseddirect")
+
+
+def worker_processes(options: PipelineOptions) -> int:
+    """How many the local runner will start."""
+    direct = options.view_as(DirectOptions)
+    if not runs_locally(options) or direct.direct_running_mode != "multi_processing":
+        return 0
+    return direct.direct_num_workers or os.cpu_count() or 1
 
 
 def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
     """DirectRunner is resolved here, because Beam's own choice starts by downloading Prism."""
     runner = None
-    if runner_name(options) in _DIRECT:
+    if is_direct(options):
         from apache_beam.portability.api import beam_provision_api_pb2
         from apache_beam.runners.portability.fn_api_runner import fn_runner
         from apache_beam.runners.portability.portable_runner import JobServiceHandle
@@ -78,11 +98,23 @@ def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
         raise JobError("beam: " + " ".join(str(error).split())) from None
 
 
-def execute(pipeline: beam.Pipeline) -> None:
+def has_remote_workers(options: PipelineOptions) -> bool:
+    """Whether the workers are containers, which start without Isoline."""
+    if runs_locally(options) or runner_name(options) == "dask":
+        return False
+    default = "LOOPBACK" if runner_name(options) == "prism" else "DOCKER"
+    return (options.view_as(PortableOptions).environment_type or default) == "DOCKER"
+
+
+def execute(pipeline: beam.Pipeline, wait: bool = True) -> Any:
     """Run to the end. A fault in the input or the disk is a `JobError`; any other keeps its traceback."""
+    shipping = shipping_isoline(pipeline.options) if has_remote_workers(pipeline.options) else nullcontext()
     try:
-        with _quiet(runs_locally(pipeline.options)), loopback_only():
-            pipeline.run().wait_until_finish()
+        with _quiet(runs_locally(pipeline.options)), loopback_only(), shipping:
+            result = pipeline.run()
+            if wait:
+                result.wait_until_finish()
+            return result
     except Exception as error:
         if faults := _OUR_FAULTS.findall(f"{type(error).__name__}: {error}"):
             raise JobError(faults[-1]) from None

@@ -28,9 +28,9 @@ def read_files(pipeline: beam.Pipeline, survey: Survey) -> Input:
         | "Read" >> beam.FlatMap(_read, survey.source, survey.layout).with_output_types(Any)
     )
     return Input(
-        items | "Events" >> beam.FlatMap(_only, pa.RecordBatch),
-        items | "Unreadable" >> beam.FlatMap(_only, dict),
-        items | "RowCounts" >> beam.FlatMap(_only, Tally),
+        items | "Events" >> beam.FlatMap(only, pa.RecordBatch),
+        items | "Unreadable" >> beam.FlatMap(only, dict),
+        items | "RowCounts" >> beam.FlatMap(only, Tally),
     )
 
 
@@ -45,5 +45,5 @@ def _read(part: Part, source: Source, layout: Layout) -> Iterator[Any]:
     yield tally
 
 
-def _only(item: Any, kind: type) -> Any:
+def only(item: Any, kind: type) -> Any:
     return (item,) if isinstance(item, kind) else ()

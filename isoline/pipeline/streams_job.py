@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-OutputName = Literal["alarms", "incidents", "drift", "fits", "rejected", "scores"]
+OutputName = Literal["alarms", "incidents", "drift", "fits", "rejected", "scores", "predictions"]
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -23,6 +23,9 @@ class KafkaSource(KafkaCluster):
     topic: Text = Field(description="A topic whose messages are JSON objects.")
     start: Literal["earliest", "latest"] = Field(
         default="earliest", description="Where a job with no saved position begins."
+    )
+    group: Text | None = Field(
+        default=None, description="A consumer group to commit offsets to, and to begin from if it has some."
     )
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from isoline.models.options import MAX_FEATURES
 from isoline.pipeline.errors import JobError, did_you_mean, listed, shortened
 from isoline.pipeline.job import Job, Source
 from isoline.pipeline.read import guess
@@ -48,6 +47,12 @@ def survey(job: Job) -> Survey:
     if all(part.format != "jsonl" for part in parts):
         layout = replace(layout, carry_as_text=False)
     return Survey(source, parts, layout, sample, _doubts(layout, sample))
+
+
+def unopened(job: Job) -> Survey:
+    """What is known without a look at the input, as for a stream."""
+    parts = [Part(path, job.source.format or "csv") for path in job.source.path or ()]
+    return Survey(job.source, parts, Layout.of(job), Sample([], {}, {}), {})
 
 
 def _with_spec(layout: Layout, **changes: Any) -> Layout:
@@ -141,9 +146,9 @@ def _is_numeric_label(cells: pa.Array, notation: Notation) -> bool:
 
 def _check_features(layout: Layout, sample: Sample, part: Part) -> None:
     count = len(layout.features)
-    if count > MAX_FEATURES:
+    if count > layout.spec.max_features:
         raise JobError(
-            f"{part.name} has {count:,} numeric columns, over the limit of {MAX_FEATURES:,}: "
+            f"{part.name} has {count:,} numeric columns, over the limit of {layout.spec.max_features:,}: "
             "name the ones to use under features"
         )
     if not (count or layout.undecided or layout.spec.features or layout.spec.context.categorical):

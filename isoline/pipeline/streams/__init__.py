@@ -1,0 +1,1 @@
+"""`isoline run` on Kafka and Pub/Sub. Start reading at `run.py`."""

@@ -1,0 +1,95 @@
+"""The loop of `isoline watch`: read, take a step, and now and then make a checkpoint."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+
+import numpy as np
+
+from isoline.models.blocks import Block
+from isoline.models.rows import Rows
+from isoline.models.spec import EventSpec
+from isoline.pipeline.errors import JobError
+from isoline.pipeline.job import Job
+from isoline.pipeline.summary import Summary
+from isoline.pipeline.watch.checkpoint import CheckpointStore, locked
+from isoline.pipeline.watch.engine import Engine
+from isoline.pipeline.watch.follow import FollowedFile
+from isoline.pipeline.watch.inputs import READ_BYTES, Input, KafkaInput, StandardInput
+from isoline.pipeline.watch.keys import MAX_IN_MEMORY
+from isoline.pipeline.watch.settings import STDIN, Settings
+
+log = logging.getLogger(__name__)
+
+_WAIT_SECONDS = 0.2
+_WORK_PER_CHECKPOINT = 20  # With many keys a checkpoint is slow: it may take a twentieth of the time.
+
+
+def watch(job: Job, until_end: bool, should_stop: Callable[[], bool]) -> Summary:
+    """Run until the input ends or `should_stop`. The summary covers the checkpoint's whole life."""
+    settings = Settings.of(job)
+    logging.basicConfig(format="isoline: %(message)s")
+    log.setLevel(logging.INFO)
+    try:
+        with ExitStack() as stack:
+            folders = {
+                folder.resolve(): folder for folder in (settings.checkpoint, settings.output) if folder
+            }
+            for folder in folders.values():
+                stack.enter_context(locked(folder))
+            store = stack.enter_context(closing(CheckpointStore(settings.checkpoint)))
+            engine = stack.enter_context(closing(Engine(job, settings, store)))
+            source = stack.enter_context(closing(_open_input(job, engine, until_end)))
+            engine.step([], source.position(), engine.clock)  # `start: latest` means the first start's
+            if job.metrics:
+                from isoline.pipeline.watch.metrics import served
+
+                stack.enter_context(served(job.metrics, engine))
+            if not until_end:
+                _load_kernels(engine.spec)
+            log.info(
+                "watching %s",
+                "standard input" if settings.input == STDIN else settings.input.partition(":")[2],
+            )
+            _follow(source, engine, store, should_stop)
+            engine.save_models()
+            return engine.summary()
+    except OSError as error:
+        raise JobError(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
+
+
+def _open_input(job: Job, engine: Engine, until_end: bool) -> Input:
+    if job.source.kafka:
+        return KafkaInput(job.source.kafka, engine.position, until_end)
+    (name,) = job.source.path or ()
+    return StandardInput(engine.position) if name == STDIN else FollowedFile(name, engine.position, until_end)
+
+
+def _follow(source: Input, engine: Engine, store: CheckpointStore, should_stop: Callable[[], bool]) -> None:
+    clock_start = time.monotonic() - engine.clock
+    due = time.monotonic() + engine.job.checkpoint.every
+    while not (source.ended or should_stop()):
+        if isinstance(source, StandardInput):
+            store.reserve(4 * READ_BYTES)
+        lines = source.read(_WAIT_SECONDS)
+        now = time.monotonic()
+        engine.step(lines, source.position(), now - clock_start, source.ended)
+        if engine.has_unsaved_steps and (now >= due or len(engine.keys.in_memory) > MAX_IN_MEMORY):
+            began = time.monotonic()
+            engine.commit()
+            source.committed()
+            now = time.monotonic()
+            due = now + max(engine.job.checkpoint.every, _WORK_PER_CHECKPOINT * (now - began))
+    engine.commit()
+    source.committed()
+
+
+def _load_kernels(spec: EventSpec) -> None:
+    """Compiled code loads on first use, which would delay the first alarm."""
+    values = np.random.default_rng(0).normal(size=(4096, 2))
+    values[-8:] += 100
+    times = np.arange(len(values)) * 60_000_000 if spec.time else None
+    spec.processor_class()(spec).process(
+        Block(Rows(("a", "b"), values, times), {"label": np.full(len(values), None)})
+    )

@@ -1,0 +1,90 @@
+"""From lines to events. JSON Lines need no memory; CSV has a header and column types to save."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import astuple
+from pathlib import Path
+
+from isoline.models.state import State
+from isoline.pipeline.errors import JobError
+from isoline.pipeline.job import Job
+from isoline.pipeline.read.delimited import CsvParser
+from isoline.pipeline.read.dialect import Dialect, find_dialect
+from isoline.pipeline.read.layout import Layout
+from isoline.pipeline.read.live import Decoded, JsonDecoder, Lines
+
+_SAMPLE_BYTES = 128 << 10
+
+
+class Decoder:
+    """Reads JSON Lines, unless `is_csv`. `state` is from `get_state`."""
+
+    def __init__(self, job: Job, is_csv: bool, state: State | None) -> None:
+        self.layout, self.doubts = Layout.of(job), dict[str, str]()
+        self._job, self._json = job, None if is_csv else JsonDecoder(self.layout)
+        self._parser: CsvParser | None = None
+        self._head, self._sample = (state["head"], state["sample"]) if state else (b"", b"")
+        if state and self._sample:
+            self._survey(state["source"])
+        if state and "dialect" in state:
+            self._parser = CsvParser(state["source"], Dialect(*state["dialect"]), self.layout.wanted)
+            self._parser.row, self._parser.unfinished = state["row"], state["unfinished"]
+
+    def decode(self, lines: Lines) -> Iterator[Decoded]:
+        if self._job.source.encoding != "utf-8" or not (self._json or lines.data.isascii()):
+            lines = lines._replace(data=lines.data.decode(self._job.source.encoding, "replace").encode())
+        if self._json is not None:
+            yield from self._json.decode(lines)
+            return
+        if lines.rows[0] == 1:  # a new file, with a header of its own
+            yield from self.finish()
+            self._parser, self._head = None, b""
+        data = lines.data if self._parser else self._after_header(lines)
+        if self._parser is not None:
+            yield from map(self.layout.events, self._parser.feed(data, is_last=False))
+
+    def finish(self) -> Iterator[Decoded]:
+        """The rows that a quote which never closed has held back."""
+        if self._parser is not None and self._parser.unfinished:
+            yield from map(self.layout.events, self._parser.feed(b"", is_last=True))
+
+    def get_state(self) -> State | None:
+        if self._json is not None:
+            return None
+        state: State = {
+            "head": self._head,
+            "sample": self._sample,
+            "source": (self._job.source.path or ("",))[0],
+        }
+        if parser := self._parser:
+            state |= {"dialect": astuple(parser.dialect), "row": parser.row, "unfinished": parser.unfinished}
+        return state
+
+    def _after_header(self, lines: Lines) -> bytes:
+        """Gather the start of a file until it has a row under its header."""
+        self._head = head = self._head + lines.data
+        options = self._job.source
+        if len(head.strip().split(b"\n", (options.skip_rows or 0) + 1)) < (options.skip_rows or 0) + 2:
+            return b""
+        dialect = find_dialect(head.decode(), options.delimiter, options.skip_rows)
+        if dialect is None or not (data := head.split(b"\n", dialect.lines_before_data)[-1]).strip():
+            return b""
+        if not self._sample:
+            self._sample = head[: head.find(b"\n", _SAMPLE_BYTES) + 1 or None]
+            self._survey(lines.source)
+        self._parser, self._head = CsvParser(lines.source, dialect, self.layout.wanted), b""
+        return data
+
+    def _survey(self, name: str) -> None:
+        """Settle the columns as `run` would. The sample is kept, so that a restart settles them alike."""
+        from isoline.pipeline.read.survey import survey
+
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "sample.csv")
+            path.write_bytes(self._sample)
+            source = self._job.source.model_copy(update={"path": (str(path),), "encoding": "utf-8"})
+            try:
+                found = survey(self._job.model_copy(update={"source": source}))
+            except JobError as error:
+                raise JobError(str(error).replace(str(path), name)) from None
+        self.layout, self.doubts = found.layout, found.doubts
