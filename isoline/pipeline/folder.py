@@ -136,7 +136,8 @@ class OutputFolder:
         return {path.rsplit("/", 1)[-1] for path, _ in list_files(escaped(self.path) + "/*")}
 
     def _ours(self) -> set[str]:
-        return self._present().intersection(self._read_own("files.json") or ())
+        pending = self._read_own("pending.json") or {"files": ()}
+        return self._present() & {*(self._read_own("files.json") or ()), *pending["files"]}
 
     def _read_own(self, name: str) -> Any:
         path = self.join(_OWN, name)

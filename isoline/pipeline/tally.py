@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from isoline.models.records import Record
 
@@ -28,7 +29,8 @@ class Tally:
     def add_events(self, events: pa.RecordBatch, unreadable: int) -> None:
         self.counts.update(rows=len(events) + unreadable, readable=len(events))
         for name, column in zip(events.schema.names, events.columns, strict=True):
-            self.values[name] += len(column) - column.null_count
+            nans = pc.is_nan(column).true_count if pa.types.is_floating(column.type) else 0
+            self.values[name] += len(column) - column.null_count - nans
 
     def add(self, kind: str, record: Record) -> None:
         if kind == "keys":

@@ -1,5 +1,8 @@
 """The public transforms: one model for each key, on bounded or unbounded input."""
 
+import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
@@ -14,6 +17,7 @@ from isoline.models.spec import ClassifierSpec, EventSpec, MonitorSpec, RunOptio
 from isoline.transforms import model_files
 from isoline.transforms.bounded import ProcessGroup
 from isoline.transforms.packing import PackBlocks, Stream
+from isoline.transforms.spill import GroupOnDisk
 from isoline.transforms.unbounded import ProcessStream
 
 
@@ -44,8 +48,10 @@ class KeyedTransform(beam.PTransform):
     spec_class: ClassVar[type[EventSpec]]
     per_event: ClassVar[tuple[str, str]]  # the outputs with every event: as records, and as Arrow batches
 
-    def __init__(self, spec: EventSpec | None = None, **options: Any) -> None:
+    def __init__(self, spec: EventSpec | None = None, *, spill_to: str | None = None, **options: Any) -> None:
+        """On FnApiRunner, bounded input waits on disk: in the folder `spill_to`, or in a temporary one."""
         super().__init__()
+        self.spill_to = spill_to
         # A job file's model has fields of both kinds, and more.
         given = {name: value for name, value in spec or () if name in self.spec_class.model_fields}
         run = {name: value for name, value in spec or () if name in RunOptions.model_fields}
@@ -69,13 +75,15 @@ class KeyedTransform(beam.PTransform):
         packer = PackBlocks(spec, options.shards, stamped=not bounded)
         packed = events | "Pack" >> beam.ParDo(packer).with_output_types(Any)
         blocks = packed | "Blocks" >> beam.FlatMap(_blocks).with_output_types(tuple[Stream, bytes])
+        on_fn_api = isinstance(events.pipeline.runner, FnApiRunner)
         if bounded:
-            groups = blocks | "Group" >> beam.GroupByKey()
+            folder = self.spill_to or (_scratch_folder(events.pipeline) if on_fn_api else None)
+            groups = blocks | "Group" >> (GroupOnDisk(folder) if folder else beam.GroupByKey())
             results = groups | "ProcessGroup" >> beam.ParDo(ProcessGroup(spec, options))
         else:
-            # On live input that runner fires every timer after every bundle, and it mixes up the timers
+            # On live input FnApiRunner fires every timer after every bundle, and it mixes up the timers
             # of two transforms.
-            has_watermark = not isinstance(events.pipeline.runner, FnApiRunner)
+            has_watermark = not on_fn_api
             if not has_watermark and (options.idle_expiry or options.save_models):
                 raise ValueError(
                     "idle_expiry and save_models need watermarks, which FnApiRunner lacks on a stream: "
@@ -101,7 +109,7 @@ class Monitor(KeyedTransform):
 
     Takes the fields of `MonitorSpec` and `RunOptions` as keywords. The outputs are `alarms`, `incidents`,
     `drift`, `fits`, `rejected`, `scores`, `score_batches` (Arrow) and, on bounded input, `timeline` and
-    `models`, which has (key, alarm count, file name, bytes) for each final model.
+    `models`, which has (key, severity of its worst incident, file name, bytes) for each final model.
     """
 
     spec_class = MonitorSpec
@@ -117,6 +125,13 @@ class Classify(KeyedTransform):
 
     spec_class = ClassifierSpec
     per_event = ("predictions", "prediction_batches")
+
+
+def _scratch_folder(pipeline: beam.Pipeline) -> str:
+    """A private folder that lasts as long as the pipeline object."""
+    folder = tempfile.mkdtemp(prefix="isoline-")
+    weakref.finalize(pipeline, shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 def _blocks(item: Any) -> Iterable[Any]:
@@ -143,7 +158,7 @@ def _event_count(output: Output) -> int:
     return 0 if output.table is None else len(output.table)
 
 
-def _models(output: Output) -> Iterator[tuple[str, int, str, bytes]]:
+def _models(output: Output) -> Iterator[tuple[str, float, str, bytes]]:
     for final in output.records.get("models", ()):
         model = final["processor"]
-        yield model.key, final["alarms"], saved_models.file_name(model.key, model.shard), model.to_bytes()
+        yield model.key, final["severity"], saved_models.file_name(model.key, model.shard), model.to_bytes()

@@ -1,0 +1,71 @@
+"""Worker processes for FnApiRunner that are forked from this one, and so need not import everything again."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from typing import Any
+from unittest import mock
+
+from apache_beam.runners.portability import local_job_service
+from apache_beam.runners.worker import sdk_worker_main
+from google.protobuf import json_format
+
+
+@contextmanager
+def forked_workers(count: int) -> Iterator[None]:
+    """Enter before any thread or connection is opened. Where forking is not safe, Beam starts its own."""
+    if not count or sys.platform != "linux" or threading.active_count() > 1:
+        yield
+        return
+    context = multiprocessing.get_context("fork")
+    workers = []
+    for _ in range(count):
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_work, args=(theirs,), daemon=True)
+        process.start()
+        workers.append((process, ours))
+    idle = list(workers)
+
+    class Worker(local_job_service.SubprocessSdkWorker):
+        def run(self) -> None:
+            if not idle:  # A job may have steps in several environments.
+                return super().run()
+            process, pipe = idle.pop()
+            options = self._provision_info.provision_info.pipeline_options
+            pipe.send(
+                {
+                    "CONTROL_API_SERVICE_DESCRIPTOR": f'url: "{self._control_address}"',
+                    "PIPELINE_OPTIONS": json_format.MessageToJson(options),
+                    "WORKER_ID": self._worker_id,
+                }
+            )
+            process.join()
+
+    try:
+        with mock.patch.object(local_job_service, "SubprocessSdkWorker", Worker):
+            yield
+    finally:
+        for process, _ in workers:
+            process.kill()
+            process.join()
+
+
+def _work(pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends us.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    logging.disable()  # Exceptions go to the parent, which reports them once.
+    _, harness, _ = sdk_worker_main.create_harness(pipe.recv())
+    harness.run()
+    os._exit(0)
+
+
+def _exit_with_parent() -> None:
+    parent: Any = multiprocessing.parent_process()
+    parent.join()
+    os._exit(1)
