@@ -20,7 +20,7 @@ from isoline.pipeline.folder import write_bytes
 from isoline.pipeline.tally import Tally
 
 TALLY, TIMELINES, MODELS = "tally.json", "report-timelines.jsonl", "report-models.parquet"
-REPORTED_KEYS = 30
+REPORTED_KEYS = 100
 
 _ROWS_AT_ONCE = 65536
 _RECORDS_AT_ONCE = 8192
@@ -92,10 +92,10 @@ class _Write(beam.DoFn):
 
 
 class _Shown(NamedTuple):
-    """A key's timeline or model. The smallest tuples are those of the keys with the most alarms."""
+    """A key's timeline or model. The smallest tuples are those of the keys with the worst incidents."""
 
     file: str
-    rank: int
+    rank: tuple[float, ...]
     key: str
     content: Any
 
@@ -108,10 +108,11 @@ class _KeepShown(beam.DoFn):
 
     def process(self, item: Any) -> None:
         if isinstance(item, dict):
-            shown = _Shown(TIMELINES, -item.get("alarms", 0), item["key"], item)
+            rank = -item["severity"], -item["drifts"], -item["alarms"]
+            shown = _Shown(TIMELINES, rank, item["key"], item)
         else:
-            key, alarms, _, model = item
-            shown = _Shown(MODELS, -alarms, key, model)
+            key, severity, _, model = item
+            shown = _Shown(MODELS, (-severity,), key, model)
         self._shown = _first_few([*self._shown, shown])
 
     def finish_bundle(self) -> Iterator[WindowedValue]:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from isoline.models.incidents import severity
 from isoline.models.records import Record
 
 KEY_TOTALS = ("events", "ready", "late", "alarms", "incidents", "drifts", "fits")
@@ -66,5 +67,7 @@ class Tally:
 
     def _add_incidents(self, incidents: list[Record]) -> None:
         self.incidents = heapq.nlargest(
-            _TOP_INCIDENTS, self.incidents + incidents, key=lambda each: (each["peak_score"], each["id"])
+            _TOP_INCIDENTS,
+            self.incidents + incidents,
+            key=lambda each: (severity(each["peak_score"], each["count"]), each["id"]),
         )
