@@ -18,6 +18,10 @@ from benchmarks.report_data import pumps
 ISOLINE = str(Path(sys.executable).with_name("isoline"))
 MOST_BYTES = 10_000_000
 KEYED = ["--key", "pump", "--time", "time", "--label", "fault"]
+# A child's peak memory starts at its parent's, so a small process comes between.
+_LAUNCH = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def measure(quick: bool = False) -> list[Row]:
@@ -29,7 +33,7 @@ def measure(quick: bool = False) -> list[Row]:
             scan_seconds, _ = _run("scan", data, "--out", out, "--no-report", *flags)
             runs = sorted(_run("report", out) for _ in range(3))
             (seconds, memory), size = runs[1], os.path.getsize(f"{out}/report.html")
-        result = f"{size / 1e6:.1f} MB, {seconds:.1f} s, {memory / 1e6:.0f} MB  of memory"
+        result = f"{size / 1e6:.1f} MB, {seconds:.1f} s, {memory / 1e6:.0f} MB of memory"
         result += f" (the scan: {scan_seconds:.0f} s)"
         rows.append(Row(f"report: {len(table):,} rows, {case}", result, "under 10 MB", size < MOST_BYTES))
     return rows
@@ -48,11 +52,12 @@ def _cases(shrink: int) -> Iterator[tuple[str, pa.Table, list[str]]]:
 def _run(*arguments: str) -> tuple[float, int]:
     """The seconds and the peak bytes of a command."""
     start = time.perf_counter()
-    with subprocess.Popen([ISOLINE, *arguments], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"isoline {arguments[0]} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024
+    done = subprocess.run(
+        [sys.executable, "-c", _LAUNCH, ISOLINE, *arguments], check=True, capture_output=True
+    )
+    return time.perf_counter() - start, int(done.stdout.split()[-1]) * (
+        1 if sys.platform == "darwin" else 1024
+    )
 
 
 if __name__ == "__main__":

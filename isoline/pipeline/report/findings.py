@@ -14,7 +14,7 @@ from isoline.pipeline.report.results import Results
 from isoline.pipeline.report.stream import Alarm, Incident, Refit, Stream, Window
 
 MOST_FEATURES = 12
-_MOST_ALARMS = 1000
+_MOST_ALARMS, _LEAST_ALARMS, _ALARMS_OF_ALL_KEYS = 1000, 20, 50_000
 _MOST_CAUSES = 3
 
 
@@ -112,6 +112,7 @@ def _add_outline(stream: Stream, timeline: Record) -> None:
 
 def _add_alarms(streams: _Streams, results: Results) -> None:
     """For the keys that have no timeline, and for incidents that have grown since they opened."""
+    most = min(max(_ALARMS_OF_ALL_KEYS // max(results.summary["keys"], 1), _LEAST_ALARMS), _MOST_ALARMS)
     ongoing = {stream: i for stream in streams.values() for i in stream.incidents if i.status == "open"}
     for record in results.records("alarms"):
         stream = streams.of(record)
@@ -120,12 +121,12 @@ def _add_alarms(streams: _Streams, results: Results) -> None:
         if stream.outline is None:
             stream.alarms += stream.events is None
             stream.top_alarms.append(Alarm(record["n"], record["time"], record["score"], record["causes"]))
-            if len(stream.top_alarms) > 2 * _MOST_ALARMS:
-                stream.top_alarms = _highest(stream.top_alarms)
+            if len(stream.top_alarms) > 2 * most:
+                stream.top_alarms = _highest(stream.top_alarms, most)
     for stream in streams.values():
-        stream.top_alarms = _highest(stream.top_alarms)
+        stream.top_alarms = _highest(stream.top_alarms, most)
         stream.sort_incidents()
 
 
-def _highest(alarms: list[Alarm]) -> list[Alarm]:
-    return heapq.nlargest(_MOST_ALARMS, alarms, key=lambda alarm: (alarm.score, alarm.n))
+def _highest(alarms: list[Alarm], most: int) -> list[Alarm]:
+    return heapq.nlargest(most, alarms, key=lambda alarm: (alarm.score, alarm.n))

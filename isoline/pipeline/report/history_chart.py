@@ -30,6 +30,7 @@ class Detail(NamedTuple):
 class _Strip(NamedTuple):
     caption: str
     traces: list[Figure]
+    from_zero: bool = False
 
 
 def history_chart(
@@ -48,7 +49,7 @@ def history_chart(
     elif stream.top_alarms:
         strips = _alarm_strips(stream, detail, timed)
     if strips and alarm_score is not None:
-        layout["shapes"].append(plotting.level_line(alarm_score, "alarm level"))
+        layout["shapes"].append(plotting.level_line(alarm_score))
     if stream.windows:
         strips.append(_drift_strip(stream, detail.points, timed))
     if not strips:
@@ -91,6 +92,7 @@ def _stack(strips: list[_Strip], layout: Figure, timed: bool) -> list[Figure]:
         suffix, top = index + 1 if index else "", 1 - (index * (each + _CAPTION) + _CAPTION) / height
         domain = [max(round(top - each / height, 4), 0), round(top, 4)]
         layout[f"yaxis{suffix}"] = {"domain": domain, "fixedrange": True, "nticks": 4}
+        layout[f"yaxis{suffix}"]["rangemode"] = "tozero" if strip.from_zero else "normal"
         layout["annotations"].append(
             {"text": strip.caption, "font": {"size": 12, "color": plotting.INK}, "bgcolor": "white"}
             | {
@@ -103,7 +105,6 @@ def _stack(strips: list[_Strip], layout: Figure, timed: bool) -> list[Figure]:
             }
         )
         traces += [trace | {"yaxis": f"y{suffix}"} for trace in strip.traces]
-    layout["yaxis"]["rangemode"] = layout[f"yaxis{suffix}"]["rangemode"] = "tozero"
     layout["xaxis"] = plotting.titled("time (UTC)" if timed else "event number", anchor=f"y{suffix}")
     layout["xaxis"] |= {"type": "date" if timed else "linear", "showgrid": False, "showline": True}
     layout["xaxis"] |= {"showspikes": True, "spikemode": "across", "spikethickness": 1, "spikedash": "solid"}
@@ -126,7 +127,11 @@ def _score_strip(outline: Outline, is_classifier: bool) -> _Strip:
     title, width = "Probability of the positive class" if is_classifier else "Score", int(outline.counts[0])
     score = _steps(outline.peaks.round(2).tolist(), color=plotting.INK, width=1)
     score["hovertemplate"] = "%{y}<extra></extra>"
-    return _Strip(_caption(title, f"the highest of every {width:,} events" if width > 1 else ""), [score])
+    return _Strip(
+        _caption(title, f"the highest of every {width:,} events" if width > 1 else ""),
+        [score],
+        from_zero=True,
+    )
 
 
 def _feature_strips(stream: Stream, outline: Outline, most: int) -> list[_Strip]:
@@ -153,7 +158,7 @@ def _alarm_strips(stream: Stream, detail: Detail, timed: bool) -> list[_Strip]:
     score = {"x": places, "y": [round(alarm.score, 1) for alarm in alarms], **markers(plotting.INK, 4)}
     score["hovertemplate"] = "score %{y}<extra></extra>"
     which = "alarms only" if len(alarms) == stream.alarms else f"the {len(alarms):,} highest alarms"
-    strips = [_Strip(_caption("Score", which), [score])]
+    strips = [_Strip(_caption("Score", which), [score], from_zero=True)]
     blamed: dict[str, list[tuple[Any, float, float]]] = {name: [] for name in stream.suspects}
     for place, alarm in zip(places, alarms, strict=True):
         for cause in alarm.causes:
@@ -198,7 +203,7 @@ def _drift_strip(stream: Stream, points: int, timed: bool) -> _Strip:
     ]
     found = f"drift in {len(stream.drifts):,}" if drifts else "no drift in"
     note = f"{found}{' of' if drifts else ''} {formats.count(len(stream.windows), 'window')}"
-    return _Strip(_caption("L₂ distance from the reference", note), [curve, verdicts])
+    return _Strip(_caption("L₂ distance from the reference", note), [curve, verdicts], from_zero=True)
 
 
 def _highest(windows: list[Window], most: int) -> list[Window]:

@@ -64,14 +64,13 @@ def markers(color: str, size: float, symbol: str = "circle") -> Figure:
     return {"mode": "markers", "marker": {"color": color, "size": size, "symbol": symbol}}
 
 
-def level_line(y: float, label: str, axis: str = "y") -> Figure:
-    """A dashed line across a panel."""
+def level_line(y: float, label: str = "") -> Figure:
+    """A dashed line across the first or only panel."""
     return {
         "type": "line",
         "xref": "paper",
         "x0": 0,
         "x1": 1,
-        "yref": axis,
         "y0": y,
         "y1": y,
         "line": {"color": MUTED, "width": 1, "dash": "3px,3px"},

@@ -1,11 +1,11 @@
 """All that the report knows about one key, or about one shard of a key."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from isoline.models.incidents import severity
 from isoline.models.records import Record
 from isoline.pipeline.report.outline import Outline
 
@@ -26,8 +26,7 @@ class Incident:
 
     @property
     def severity(self) -> float:
-        """Rises with both depth and length, so that neither a blip nor a long murmur comes first."""
-        return self.peak_score * math.sqrt(self.alarms)
+        return severity(self.peak_score, self.alarms)
 
     @property
     def main_causes(self) -> list[Record]:

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
+from apache_beam.io.localfilesystem import LocalFileSystem
 from pyarrow import csv
 from sklearn import metrics
 from typer.testing import CliRunner
@@ -145,6 +146,27 @@ def test_parquet_gives_the_same_page(page, tmp_path):
     assert other.text.partition("incidents in")[2] == page.text.partition("incidents in")[2]
 
 
+def test_a_folder_on_another_file_system(copy, page):
+    class Bucket(LocalFileSystem):
+        """reports://out/NAME is NAME in `copy`."""
+
+        scheme = classmethod(lambda _: "reports")
+
+    def on_disk(method):
+        def call(_, *arguments, **settings):
+            paths = json.loads(json.dumps(arguments).replace("reports://out", str(copy)))
+            return getattr(LocalFileSystem(None), method)(*paths, **settings)
+
+        return call
+
+    for method in ("create", "open", "exists", "rename", "delete", "match"):
+        setattr(Bucket, method, on_disk(method))
+    copy = copy.rename(copy.with_name("objects"))
+    (copy / "report.html").unlink(missing_ok=True)
+    assert write_report("reports://out") == "reports://out/report.html"
+    assert Page((copy / "report.html").read_text("utf-8")).keys == page.keys
+
+
 def test_the_page_refers_to_nothing_outside_itself(page):
     assert [each[name] for _, each in page.tags for name in ("src", "href") if name in each] == ["data:,"]
     assert any(each.get("content", "").startswith("default-src 'none'") for _, each in page.tags)
@@ -165,6 +187,19 @@ def test_keys_with_no_timeline_are_drawn_from_their_alarms(tmp_path, monkeypatch
     alarms = [record for record in records(out, "alarms") if record["key"] == "pump-4"]
     assert sorted(figure["data"][0]["x"]) == [alarm["time"][:19] for alarm in alarms]
     assert captions(figure)[1].startswith("pressure at its alarms")
+
+
+def test_the_key_with_the_worst_incident_keeps_its_history_beside_one_with_more_alarms(tmp_path, monkeypatch):
+    monkeypatch.setattr(sinks, "REPORTED_KEYS", 1)
+    values = np.random.default_rng(0).normal(size=21_000)
+    values[800:830] += 1000
+    table = pa.table({"key": ["small"] * 1000 + ["large"] * 20_000, "value": values})
+    out = run(table, tmp_path, key="key", detector={"alarm_rate": 0.005})
+    alarms = {record["key"]: record["alarms"] for record in records(out, "keys")}
+    assert alarms["large"] > alarms["small"]
+    page = report(out)
+    assert "The worst began in small" in page.text or "It began in small" in page.text
+    assert all(page.keys[0]["figures"].values())
 
 
 def test_a_page_that_is_too_large_loses_detail_and_keeps_the_worst_key(out, page, monkeypatch):
