@@ -1,7 +1,7 @@
 """The classifier's work on each event. One event and a block go through the same calls, so they agree.
 
-f is the last fit plus one term for each support vector admitted since. That term is the solver's own
-coordinate step for the new row, which is free once f is known there. Refits are left to the caller.
+f is the last fit plus one term for each support vector admitted since. That term is a damped
+coordinate step of the solver, which is free once f is known at the new row. Refits are left to the caller.
 """
 
 import math
@@ -16,6 +16,7 @@ from isoline.kernels.gaussian import fill_exponents, weighted_sum
 from isoline.kernels.geometry import Geometry, place
 from isoline.kernels.jit import per_event
 from isoline.kernels.platt import SLOPE, log_odds, observe, probability
+from isoline.kernels.relevance import tame
 from isoline.kernels.reservoir import admit
 from isoline.kernels.solver import best_beta
 
@@ -26,35 +27,35 @@ PAGE = 128  # Recent support vectors are kept in pages, so that unused room cost
 COUNTERS = np.dtype(
     [
         ("seen", "i8"),  # Labels learned.
-        ("positives", "i8"),
         ("inbox", "i8"),  # Entries in use.
         ("recent", "i8"),  # Those that are support vectors.
         ("refit_at", "i8"),
         ("threshold", "f8"),  # The reservoir's τ.
-        ("negative_factor", "f8"),  # On the importance of each class's rows.
-        ("positive_factor", "f8"),
-        ("usual_loss", "f8"),  # A slow mean of the log loss.
-        ("excess_loss", "f8"),  # A CUSUM of the loss above it, and the label at which that was last 0.
-        ("calm_at", "i8"),
     ]
 )
+# The fields of Learner.classes, which has a row for the negative class and one for the positive.
+# FACTOR multiplies the importance. EXCESS is a CUSUM of the log loss above USUAL, last 0 at label CALM_AT.
+COUNT, FACTOR, USUAL, EXCESS, CALM_AT = range(5)
 
-_EASIEST = 0.1  # The importance of a row whose label was certain, where a certain mistake has 1.1.
+_EASIEST = 0.1  # The surprise of a label that was certain, where a certain mistake has 1.1.
+_DAMPING = 5.0  # A full step would fit each new label exactly, noise included.
 _LOSS_MEMORY = 500
 _LOSS_ALLOWANCE = 0.25
 _WORST_LOSS = 3.0
-CHANGE = 30.0  # Excess loss that says that the labels follow a new rule.
+_CHANGE = 15.0
+_PATIENCE = 64  # Labels to wait for a refit once a row has none of the fit's features.
+_STALE, _UNKNOWN, _KNOWN = range(3)
 
 
 class Boundary(NamedTuple):
     """A fit, laid out for sums. `series` stands in for it to within `error`, and may be empty."""
 
     geometry: Geometry
+    gains: Singles
     centres: Singles
     coefficients: Singles
     series: Series
     error: float
-    stretch: float
     t: float
 
 
@@ -62,6 +63,7 @@ class Learner(NamedTuple):
     """What changes with each label. `counters` is an array of one record."""
 
     counters: Any
+    classes: Floats
     platt: Floats
     inbox: Floats
     pages: Singles
@@ -82,27 +84,27 @@ class Room(NamedTuple):
 def step_one(fit: Boundary, learner: Learner, room: Room, row: Floats, task: int) -> float:
     """f, the probability, or log-odds of the right sign. After learning a sign: whether a refit is due."""
     last, point = room.last, room.vectors[1]
-    same = last[-1] > 0
+    same = last[-1] != _STALE
     for j in range(len(row)):
         same &= row[j] == last[j] or (math.isnan(row[j]) and math.isnan(last[j]))
         last[j] = row[j]
     if not same:
-        last[-1] = 0
-        known = _placed(row, fit, room)
-        value = _recent_sum(point, learner, room.scratch) if known else 0.0
-        if known and task == LABEL and fit.series.waves.shape[1]:
-            odds = log_odds(learner.platt, value + estimate(point, fit.series, room.scratch))
-            if abs(odds) > learner.platt[SLOPE] * fit.error:
-                return odds
-        last[-2], last[-1] = value + _fitted_sum(point, fit, room.scratch) if known else 0.0, 1
+        last[-2], last[-1] = 0.0, _UNKNOWN
+        if _placed(row, fit, room):
+            value, last[-1] = _recent_sum(point, learner, room.scratch), _STALE
+            if task == LABEL and fit.series.waves.shape[1]:
+                odds = log_odds(learner.platt, value + estimate(point, fit.series, room.scratch))
+                if abs(odds) > learner.platt[SLOPE] * fit.error:
+                    return odds
+            last[-2], last[-1] = value + _fitted_sum(point, fit, room.scratch), _KNOWN
     if task == VALUE:
         return last[-2]
     if task == PROBABILITY:
         return probability(learner.platt, last[-2])
     if task == LABEL:
         return log_odds(learner.platt, last[-2])
-    last[-1] = 0
-    return _learn(row, task, last[-2], point, fit, learner)
+    known, last[-1] = last[-1] == _KNOWN, _STALE
+    return _learn(row, task, last[-2], known, point, fit.t, learner)
 
 
 @per_event
@@ -117,24 +119,35 @@ def step_many(
     ready: Flags,
 ) -> tuple[int, bool]:
     """Fill (f, probability, log-odds) from row `start` on. Returns the next row, and if a refit is due."""
-    now, point = learner.counters[0], room.vectors[1]
-    room.last[-1] = 0
+    classes, point = learner.classes, room.vectors[1]
+    room.last[-1] = _STALE
     for i in range(start, len(rows)):
         known, value = _placed(rows[i], fit, room), 0.0
         if known:
             value = _recent_sum(point, learner, room.scratch) + _fitted_sum(point, fit, room.scratch)
         answers[0, i], answers[1, i] = value, probability(learner.platt, value)
-        answers[2, i], ready[i] = log_odds(learner.platt, value), known and 0 < now.positives < now.seen
-        if signs[i] and _learn(rows[i], np.int64(signs[i]), value, point, fit, learner):
+        answers[2, i] = log_odds(learner.platt, value)
+        ready[i] = known and classes[0, COUNT] > 0 and classes[1, COUNT] > 0
+        if signs[i] and _learn(rows[i], np.int64(signs[i]), value, known, point, fit.t, learner):
             return i + 1, True
     return len(rows), False
 
 
 @per_event
+def rule_changed(classes: Floats) -> bool:
+    """Whether both classes are predicted far worse than usual. One alone may be just a burst of it."""
+    return classes[0, EXCESS] > _CHANGE and classes[1, EXCESS] > _CHANGE
+
+
+@per_event
 def _placed(row: Floats, fit: Boundary, room: Room) -> bool:
     """Place the row in the second vector. Returns whether it has a feature that the fit uses."""
-    gaps = place(row, row, fit.geometry, fit.stretch, room.vectors[0], room.vectors[1])
-    return gaps < len(fit.geometry.columns)
+    point, gains = room.vectors[1], fit.gains
+    gaps = place(row, row, fit.geometry, 1.0, room.vectors[0], point)
+    tame(point, len(gains))
+    for j in range(len(gains)):
+        point[j] *= gains[j]
+    return gaps < len(gains)
 
 
 @per_event
@@ -153,40 +166,43 @@ def _recent_sum(point: Singles, learner: Learner, scratch: Singles) -> float:
 
 
 @per_event
-def _learn(row: Floats, sign: int, value: float, point: Singles, fit: Boundary, learner: Learner) -> bool:
-    now, present = learner.counters[0], False
-    for j in range(len(row)):
-        present |= math.isfinite(row[j])
-    if not present:
-        return False
+def _learn(
+    row: Floats, sign: int, value: float, known: bool, point: Singles, t: float, learner: Learner
+) -> bool:
+    now, own = learner.counters[0], learner.classes[(sign + 1) // 2]
+    if not known:
+        present = False
+        for j in range(len(row)):
+            present |= math.isfinite(row[j])
+        if not present:
+            return False
+        now.refit_at = min(now.refit_at, now.seen + _PATIENCE)
     now.seen += 1
-    now.positives += sign > 0
     miss = observe(learner.platt, value, sign > 0)
-    _watch_loss(now, min(-math.log1p(-miss), _WORST_LOSS))
+    _watch_loss(own, min(-math.log(1 - miss), _WORST_LOSS), now.seen)
     surprise = _EASIEST + math.sqrt(miss)
-    importance = surprise * (now.positive_factor if sign > 0 else now.negative_factor)
-    weight = admit(1.0, importance, now.threshold, learner.seed, now.seen)
+    weight = admit(1.0, surprise * own[FACTOR], now.threshold, learner.seed, now.seen)
     if weight:
-        dimension = len(fit.geometry.columns)
-        beta = best_beta(learner.loss, 0.0, weight, sign * value, 1 / fit.t) if dimension else 0.0
+        beta = best_beta(learner.loss, 0.0, weight, sign * value, _DAMPING / t) if known else 0.0
         entry = learner.inbox[now.inbox]
         entry[INDEX], entry[WEIGHT], entry[SIGN] = now.seen, weight, sign
         entry[SURPRISE], entry[BETA] = surprise, beta
         for j in range(len(row)):
-            entry[VALUES + j] = min(max(row[j], -1e37), 1e37) if math.isfinite(row[j]) else math.nan
+            entry[VALUES + j] = row[j] if math.isfinite(row[j]) else math.nan
         now.inbox += 1
         if beta:
             page, slot = now.recent // PAGE, now.recent % PAGE
-            for j in range(dimension):
+            for j in range(learner.pages.shape[1] - 1):
                 learner.pages[page, j, slot] = point[j]
-            learner.page_coefficients[page, slot] = sign * beta / fit.t
+            learner.page_coefficients[page, slot] = sign * beta / t
             now.recent += 1
-    return now.seen >= now.refit_at or now.inbox == len(learner.inbox) or now.excess_loss > CHANGE
+    return now.seen >= now.refit_at or now.inbox == len(learner.inbox) or rule_changed(learner.classes)
 
 
 @per_event
-def _watch_loss(now: Any, loss: float) -> None:
-    now.usual_loss += (loss - now.usual_loss) / min(now.seen, _LOSS_MEMORY)
-    now.excess_loss = max(now.excess_loss + loss - now.usual_loss - _LOSS_ALLOWANCE, 0.0)
-    if not now.excess_loss:
-        now.calm_at = now.seen
+def _watch_loss(own: Floats, loss: float, seen: int) -> None:
+    own[COUNT] += 1
+    own[USUAL] += (loss - own[USUAL]) / min(own[COUNT], _LOSS_MEMORY)
+    own[EXCESS] = min(max(own[EXCESS] + loss - own[USUAL] - _LOSS_ALLOWANCE, 0.0), 2 * _CHANGE)
+    if not own[EXCESS]:
+        own[CALM_AT] = seen

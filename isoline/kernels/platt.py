@@ -15,9 +15,9 @@ SLOPE, OFFSET, _SLOPE_VARIANCE, _COVARIANCE, _OFFSET_VARIANCE = range(5)
 _WANDER = 1e-5  # Variance added with each label, so that the map can follow a fit that changes.
 
 
-def new_platt(slope: float) -> Floats:
+def new_platt() -> Floats:
     """The filter's state before any label."""
-    return np.array([slope, 0.0, slope**2 / 4, 0.0, 0.1])
+    return np.array([2.0, 0.0, 1.0, 0.0, 0.1])
 
 
 @per_event

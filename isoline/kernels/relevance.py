@@ -1,18 +1,48 @@
-"""How much a sum of Gaussians depends on each feature."""
+"""The classifier's metric: scaled features with their tails drawn in, each weighed by how much f uses it."""
+
+import math
 
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.fastmath import exp2
 from isoline.kernels.gaussian import aligned_zeros, fill_exponents
-from isoline.kernels.jit import inner_loop
+from isoline.kernels.geometry import Geometry, place_rows
+from isoline.kernels.jit import inner_loop, per_event
+
+_KNEE = 2.0
+_LEAST_SHARE = 0.05  # So that a feature that starts to matter can still be noticed.
+_DOUBT = 16  # Rows: a small sample says little about relevance.
+_POWER = 0.375  # At 0.5 the gains are in proportion to the slopes, and run away from refit to refit.
 
 
-def squared_slopes(points: Singles, centres: Singles, coefficients: Singles) -> Floats:
-    """Σ (∂f/∂xⱼ)² over the stretched `points`, for each feature j, up to a common factor."""
-    totals = np.zeros(points.shape[1])
-    _add_squared_slopes(points, centres, coefficients, aligned_zeros(len(coefficients)), totals)
-    return totals
+def tamed_rows(values: Floats, geometry: Geometry) -> Singles:
+    """The (n, width) rows as scaled and tamed points."""
+    points = place_rows(values, values, geometry, 1.0)
+    tame(points.reshape(-1), points.size)
+    return points
+
+
+@per_event
+def tame(coordinates: Singles, count: int) -> None:
+    """Make far values grow as a logarithm. An extreme row then still has neighbours to take a class from."""
+    for j in range(count):
+        size = abs(coordinates[j])
+        if size > _KNEE:
+            coordinates[j] = math.copysign(_KNEE * (1 + math.log(size / _KNEE)), coordinates[j])
+
+
+def relevance_of(
+    probes: Singles, centres: Singles, coefficients: Singles, gains: Singles, rows: int
+) -> Floats:
+    """Each feature's weight, about 1, from the squared slope of f along it at the `probes`.
+
+    Probes and centres have been multiplied by `gains`. `rows` is the size of the sample behind f.
+    """
+    slopes = np.zeros(len(gains))
+    _add_squared_slopes(probes, centres, coefficients, aligned_zeros(len(coefficients)), slopes)
+    slopes = slopes * gains * gains + 1e-300
+    return (slopes * (len(gains) / slopes.sum()) + (_LEAST_SHARE + _DOUBT / rows)) ** _POWER
 
 
 @inner_loop
@@ -27,4 +57,4 @@ def _add_squared_slopes(
             slope, coordinate, coordinates = np.float32(0.0), points[k, j], centres[j]
             for i in range(len(terms)):
                 slope += terms[i] * (coordinates[i] - coordinate)
-            totals[j] += np.float64(slope) ** 2
+            totals[j] += np.float64(slope) * slope

@@ -7,26 +7,27 @@ import numpy as np
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.classifying import Boundary
 from isoline.kernels.fourier import Series, frequencies_for, no_series
-from isoline.kernels.gaussian import aligned_zeros, as_centres, stretch_for
-from isoline.kernels.geometry import Geometry, place_rows
+from isoline.kernels.gaussian import aligned_zeros, as_centres
+from isoline.kernels.geometry import Geometry
+from isoline.kernels.relevance import tamed_rows
 from isoline.models.results import FitReport
 from isoline.models.sample import Sample
 from isoline.models.state import State
 
 NO_BOUNDARY = Boundary(
     Geometry(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros((0, 0), np.float32)),
+    np.zeros(0, np.float32),
     np.zeros((1, 0), np.float32),
     np.zeros(0, np.float32),
     no_series(),
     0.0,
-    1.0,
     1.0,
 )
 
 
 @dataclass(frozen=True, eq=False)
 class ClassifierFit:
-    """`sample` also has the columns "sign", "surprise" and "beta". `relevance` is by the row's places."""
+    """`sample` also has the columns "sign", "surprise" and "beta". `relevance` is for the next fit."""
 
     sample: Sample
     boundary: Boundary
@@ -40,6 +41,7 @@ class ClassifierFit:
             "origin": self.sample.origin,
             "sample": self.sample.columns,
             "geometry": boundary.geometry._asdict(),
+            "gains": boundary.gains,
             "waves": boundary.series.waves,
             "bells": boundary.series.bells,
             "error": boundary.error,
@@ -52,11 +54,11 @@ class ClassifierFit:
     @classmethod
     def from_state(cls, state: State, seed: int) -> "ClassifierFit":
         sample, report = Sample(state["origin"], state["sample"]), FitReport(**state["report"])
-        geometry, stretch, values = Geometry(**state["geometry"]), stretch_for(report.sigma), sample.values
+        geometry, gains = Geometry(**state["geometry"]), state["gains"]
         frequencies = frequencies_for(seed, len(geometry.columns), state["waves"].shape[1])
         series = Series(frequencies, state["waves"], state["bells"])
-        support = laid_out(place_rows(values, values, geometry, stretch), sample, state["t"])
-        boundary = Boundary(geometry, *support, series, state["error"], stretch, state["t"])
+        support = laid_out(tamed_rows(sample.values, geometry) * gains, sample, state["t"])
+        boundary = Boundary(geometry, gains, *support, series, state["error"], state["t"])
         return cls(sample, boundary, state["relevance"], state["constant"], report)
 
 

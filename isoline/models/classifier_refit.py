@@ -1,4 +1,4 @@
-"""One refit of the classifier: scale, choose σ, solve the SVM, and set up the Fourier stage."""
+"""One refit of the classifier: scale, choose σ, solve the SVM, weigh the features, and fit the series."""
 
 import math
 
@@ -9,8 +9,8 @@ from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.classifying import Boundary
 from isoline.kernels.fourier import Series, fit_series, frequencies_for, no_series
 from isoline.kernels.gaussian import gaussian_sums, stretch_for
-from isoline.kernels.geometry import CENTRE, INVERSE_SCALE, Geometry, place_rows
-from isoline.kernels.relevance import squared_slopes
+from isoline.kernels.geometry import CENTRE, INVERSE_SCALE, Geometry
+from isoline.kernels.relevance import relevance_of, tamed_rows
 from isoline.kernels.reservoir import representatives
 from isoline.kernels.scaling import centre_and_scale
 from isoline.kernels.solver import solve
@@ -20,82 +20,89 @@ from isoline.models.classifier_options import ClassifierOptions
 from isoline.models.results import FitReport
 from isoline.models.sample import Sample
 
-_TOLERANCE = 0.1
+_TOLERANCE = 0.1  # In the margin. Solving more finely does not change the accuracy.
 _SCALING_ROWS = 256
 _PROBES = 64
-_REFERENCE_EVENTS = 1024
-_REFERENCE_T = {"hinge": 0.5, "squared_hinge": 1.0, "least_squares": 1.0, "logistic": 0.1}
-_A, _B, _POWER, _FLOOR, _RANGE = 0.7, 3, 0.5, 0.05, 6
+_REFERENCE_LABELS = 1024
+_REFERENCE_T = {"hinge": 0.8, "squared_hinge": 1.5, "least_squares": 1.5, "logistic": 0.07}
+_SMALLEST_T = 1e-4  # As a share of the mean weight. Below it the fit only interpolates, and ever more slowly.
 
 
 def refit(
     sample: Sample, order: Integers, options: ClassifierOptions, n: int, last: ClassifierFit | None
-) -> ClassifierFit | None:
-    """Fit the sample, of `n` labels so far. `order` has the row's places in name order.
-
-    Gives None if no feature varies yet.
-    """
-    values, weights = sample.values, sample["weight"].astype(float)
-    typical = representatives(weights * sample["importance"], min(len(sample), _SCALING_ROWS))
-    relevance = np.ones(len(order))
+) -> ClassifierFit:
+    """Fit the sample, drawn from `n` labels. `order` has the row's places in name order."""
+    values, weights, rows = sample.values, sample["weight"].astype(float), len(sample)
+    # By importance, so that the scales suit both classes and the ground between them.
+    typical = representatives(weights * sample["importance"], min(rows, _SCALING_ROWS))
+    geometry = _fit_geometry(values, typical, order)
+    relevance, dimension = np.ones(len(order)), len(geometry.columns)
     if last:
-        relevance[: len(last.relevance)] = last.relevance
-    geometry = _fit_geometry(values, typical, order, relevance)
-    dimension = len(geometry.columns)
-    if not dimension:
-        return None
+        relevance[last.boundary.geometry.columns] = last.relevance
+    relevance, points = relevance[geometry.columns], tamed_rows(values, geometry)
 
-    points = place_rows(values, values, geometry, 1.0)
     rate = bandwidth.default_rate(dimension) if options.bandwidth_rate is None else options.bandwidth_rate
-    shares = relevance[geometry.columns] ** 2
-    effective = float(shares.sum() ** 2 / (shares @ shares))
-    reference = _A * effective / (effective + _B) * bandwidth.median_distance(points.take(typical, axis=0))
+    reference = 0.55 * dimension / (dimension + 3) * bandwidth.median_distance(points[typical] * relevance)
     constant = options.bandwidth_constant or bandwidth.steady_constant(
         last and last.constant, reference, rate
     )
     sigma = bandwidth.bandwidth(constant, rate, n, options.reservoir_size)
-    points *= np.float32(stretch_for(sigma))
+    gains = (relevance * stretch_for(sigma)).astype(np.float32)
+    points *= gains
 
-    total, log_jacobian = float(weights.sum()), float(np.log(geometry.axes[:, INVERSE_SCALE]).sum())
+    total = float(weights.sum())
+    log_jacobian = float(np.log(geometry.axes[:, INVERSE_SCALE] * relevance).sum())
     if options.lam is None:
-        reference_sigma = bandwidth.bandwidth(constant, rate, _REFERENCE_EVENTS, _REFERENCE_EVENTS)
-        log_lam = log_lam_for(_REFERENCE_T[options.loss], _REFERENCE_EVENTS, reference_sigma, dimension)
+        t = _default_t(options, total, n, dimension)
     else:
-        log_lam = math.log(options.lam) - log_jacobian
-    t = min(max(t_for(log_lam, total, sigma, dimension), 1e-4 * total / len(sample)), 1e20)
-    start = sample["beta"].astype(float) if last else None
-    beta, _ = solve(
-        points,
-        weights,
-        labels=sample["sign"].astype(float),
-        loss=options.loss,
-        t=t,
-        start=start,
-        tolerance=_TOLERANCE,
-    )
+        t = t_for(math.log(options.lam) - log_jacobian, total, sigma, dimension)
+    t = min(max(t, _SMALLEST_T * total / rows), 1e15 * total)
+    signs, start = sample["sign"].astype(float), sample["beta"].astype(float)
+    beta, _ = solve(points, weights, labels=signs, loss=options.loss, t=t, start=start, tolerance=_TOLERANCE)
     sample = sample.with_columns(beta=beta.astype(np.float32))
-    centres, coefficients = laid_out(points, sample, t)
 
-    probes = points.take(typical[:: len(typical) // _PROBES or 1], axis=0)
-    slopes = squared_slopes(probes, centres, coefficients) * shares
-    if slopes.any():
-        relevance[geometry.columns] = (slopes / slopes.mean() + _FLOOR + 8 / len(sample)) ** (_POWER / 2)
-    series, error = no_series(), 0.0
-    boundary = Boundary(geometry, centres, coefficients, series, error, stretch_for(sigma), t)
-    lam = options.lam or bounded_exp(log_lam + log_jacobian)
-    report = FitReport(n, sigma, lam, 0.0, int(np.count_nonzero(beta)), None)
+    centres, coefficients = laid_out(points, sample, t)
+    series, error = _fourier_stage(points, sample, t, options)
+    relevance = relevance_of(
+        points[typical[:: len(typical) // _PROBES or 1]], centres, coefficients, gains, rows
+    )
+    lam = bounded_exp(log_lam_for(t, total, sigma, dimension) + log_jacobian)
+    report = FitReport(n, sigma, lam, 0.0, int(np.count_nonzero(sample["beta"])), None)
+    boundary = Boundary(geometry, gains, centres, coefficients, series, error, t)
     return ClassifierFit(sample, boundary, relevance, constant, report)
 
 
-def _fit_geometry(values: Floats, typical: Integers, order: Integers, relevance: Floats) -> Geometry:
-    lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
-    columns = order[(highest > lowest)[order]]
-    seen = values.take(typical, axis=0).take(columns, axis=1)
-    centre, scale = centre_and_scale(seen)
-    span = np.fmax.reduce(seen) - np.fmin.reduce(seen)
-    scale = np.where(
-        span > 0, np.maximum(scale, np.minimum(span / _RANGE, 4 * scale)), (highest - lowest)[columns] / 2
-    )
+def _fit_geometry(values: Floats, typical: Integers, order: Integers) -> Geometry:
+    """Scale the features that vary; while none does, those that have a value."""
+    spans = (np.fmax.reduce(values) - np.fmin.reduce(values))[order]
+    used = spans > 0 if (spans > 0).any() else spans == 0
+    columns, spans = order[used], spans[used]
+    centre, scale = centre_and_scale(values[typical].take(columns, axis=1))
     axes = np.zeros((len(columns), 4))
-    axes[:, CENTRE], axes[:, INVERSE_SCALE] = centre, relevance[columns] / scale
+    axes[:, CENTRE], axes[:, INVERSE_SCALE] = centre, 1 / scale
     return Geometry(columns, axes, np.empty((0, 0), np.float32))
+
+
+def _default_t(options: ClassifierOptions, total_weight: float, n: int, dimension: int) -> float:
+    """The t of a fixed λ along the paper's schedule: the λ that gives the reference t at 1,024 labels."""
+    rate = bandwidth.default_rate(dimension)
+    sigma = bandwidth.bandwidth(1.0, rate, n, options.reservoir_size)
+    reference_sigma = bandwidth.bandwidth(1.0, rate, _REFERENCE_LABELS, _REFERENCE_LABELS)
+    log_lam = log_lam_for(_REFERENCE_T[options.loss], _REFERENCE_LABELS, reference_sigma, dimension)
+    return t_for(log_lam, total_weight, sigma, dimension)
+
+
+def _fourier_stage(
+    points: Singles, sample: Sample, t: float, options: ClassifierOptions
+) -> tuple[Series, float]:
+    """The series and its error bound; no series if it would settle too few labels to save time."""
+    support = sample["beta"].nonzero()[0]
+    if 0 < options.fourier_features < 0.4 * len(support):
+        centres, coefficients = points[support], (sample["beta"] * sample["sign"])[support].astype(float) / t
+        frequencies = frequencies_for(options.seed, points.shape[1], options.fourier_features)
+        series, error = fit_series(centres, coefficients, frequencies)
+        probes = points[representatives(sample["weight"].astype(float), _PROBES)]
+        values = gaussian_sums(probes.astype(float), centres.astype(float), coefficients, stretch_for(1.0))
+        if np.mean(np.abs(values) > error) > 2 * options.fourier_features / len(support):
+            return series, error
+    return no_series(), 0.0
