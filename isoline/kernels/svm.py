@@ -35,7 +35,7 @@ class SvmFit:
         return (self.beta * self.labels / self.t)[self.beta != 0]
 
     def __call__(self, points: ArrayLike) -> Floats:
-        array = _checked(points, "points")
+        array = checked_points(points, "points")
         if array.shape[1] != self.points.shape[1]:
             raise ValueError(f"points have {array.shape[1]} features, but the fit has {self.points.shape[1]}")
         return gaussian_sums(array, self.support, self.coefficients, self.sigma)
@@ -63,12 +63,12 @@ def fit_svm(
     >>> f([[0.0, 0.0], [5.0, 5.0]]).round(1)
     array([1., 0.])
     """
-    points = _checked(X, "X")
+    points = checked_points(X, "X")
     count, dimension = points.shape
     _check_settings(sigma, lam, nu, loss, one_class=y is None)
     labels = np.ones(count) if y is None else _per_row(y, count, "y")
-    if not np.isin(labels, (-1, 0, 1)).all():
-        raise ValueError("y must hold ±1, 0/1 or booleans")
+    if not (np.isin(labels, (-1, 1)).all() or np.isin(labels, (0, 1)).all()):
+        raise ValueError("y must hold two classes, as ±1, 0/1 or booleans")
     labels = np.where(labels > 0, 1.0, -1.0)
     weights = np.ones(count) if sample_weight is None else _per_row(sample_weight, count, "sample_weight")
     if not count or weights.min() < 0 or not weights.any():
@@ -103,9 +103,13 @@ def bounded_exp(log_value: float) -> float:
     return math.exp(min(max(log_value, -_LARGEST_LOG), _LARGEST_LOG))
 
 
-def _check_settings(sigma: float, lam: float | None, nu: float | None, loss: str, *, one_class: bool) -> None:
+def check_loss(loss: str) -> None:
     if loss not in LOSSES:
         raise ValueError(f"loss must be one of {', '.join(LOSSES)}, not {loss!r}")
+
+
+def _check_settings(sigma: float, lam: float | None, nu: float | None, loss: str, *, one_class: bool) -> None:
+    check_loss(loss)
     if (lam is None) == (nu is None):
         raise ValueError("give either lam or nu")
     if not 0 < sigma < math.inf or (lam is not None and not 0 < lam < math.inf):
@@ -114,7 +118,7 @@ def _check_settings(sigma: float, lam: float | None, nu: float | None, loss: str
         raise ValueError("nu must be in (0, 1], and is for the one-class hinge loss: otherwise give lam")
 
 
-def _checked(points: ArrayLike, name: str) -> Floats:
+def checked_points(points: ArrayLike, name: str) -> Floats:
     array = np.array(points, np.float64)
     array = array[:, None] if array.ndim == 1 else array
     if array.ndim != 2 or not np.isfinite(array).all():
