@@ -129,7 +129,12 @@ def dict_rows(scale: int, repeats: int) -> Iterator[Row]:
 def stream_rows(scale: int, repeats: int) -> Iterator[Row]:
     history = 3000 * BUNDLE
     events = dicts(10 * BUNDLE * scale, BUNDLE, first=history)
-    peer = stream_rate(keyed_rows(events[: 3 * BUNDLE]), lambda: AnomalyDetection(HalfSpaceTrees()), 1)
+    # The peer's first bundle builds its trees, so that one is left out of its rate.
+    first, three = (
+        size / stream_rate(keyed_rows(events[:size]), lambda: AnomalyDetection(HalfSpaceTrees()), 1)
+        for size in (BUNDLE, 3 * BUNDLE)
+    )
+    peer = 2 * BUNDLE / (three - first)
     with tempfile.TemporaryDirectory() as models:
         run_batch(monitor(save_models=models), lambda _: batches(history, BUNDLE))
         for order in "time", "arrival":

@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from isoline.kernels.arrays import Integers
 from isoline.models.rows import Rows
-from isoline.models.state import pack, unpack
 
 # Arrow input keeps its types; Python values, which need not share one, stay in an array of objects.
 Column: TypeAlias = np.ndarray | pa.Array
@@ -51,7 +50,7 @@ class Block:
         if used.all():
             return self
         narrow = replace(
-            rows, names=tuple(compress(rows.names, used)), values=rows.values.compress(used, axis=1)
+            rows, names=tuple(compress(rows.names, np.ravel(used))), values=rows.values.compress(used, axis=1)
         )
         return Block(narrow, self.carried)
 
@@ -88,19 +87,13 @@ class Block:
                 total += _mix(np.array(cells, np.uint64))
         return _mix(total)
 
-    def to_bytes(self) -> bytes:
-        """In the format of saved state, since a stream's checkpoint holds the events that wait."""
+    def writable(self) -> "Block":
+        """Copy what is only a view of someone's bytes, for which Numba would compile everything again."""
         rows = self.rows
-        state = {"names": rows.names, "values": rows.values, "times": rows.times}
-        state["categories"] = {name: list(column) for name, column in rows.categories.items()}
-        state["carried"] = {name: _column_state(column) for name, column in self.carried.items()}
-        return pack("Block", state | {"order": list(self.carried)})
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "Block":
-        state = unpack("Block", data)
-        rows = Rows(tuple(state["names"]), state["values"], state["times"], state["categories"])
-        return cls(rows, {name: _restored_column(state["carried"][name]) for name in state["order"]})
+        if rows.values.flags.writeable and (rows.times is None or rows.times.flags.writeable):
+            return self
+        times = None if rows.times is None else rows.times.copy()
+        return Block(Rows(rows.names, rows.values.copy(), times, rows.categories), self.carried)
 
 
 def join(blocks: Sequence[Block]) -> Block:
@@ -198,19 +191,3 @@ def _mix(bits: np.ndarray) -> np.ndarray:
 
 def _text_hash(value: Any) -> int:
     return zlib.crc32(repr(value).encode())
-
-
-def _column_state(column: Column) -> Any:
-    if isinstance(column, np.ndarray):
-        return column.tolist() if column.dtype == object else column
-    sink = pa.BufferOutputStream()
-    batch = pa.record_batch([column], ["cells"])
-    with pa.ipc.new_stream(sink, batch.schema) as stream:
-        stream.write_batch(batch)
-    return sink.getvalue().to_pybytes()
-
-
-def _restored_column(state: Any) -> Column:
-    if isinstance(state, bytes):
-        return pa.ipc.open_stream(state).read_next_batch().column(0)
-    return objects(state) if isinstance(state, list) else state

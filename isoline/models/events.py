@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, groupby, pairwise
+from operator import itemgetter
 from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo
 
@@ -50,14 +52,14 @@ class Splitter:
             return []
         if isinstance(events, pa.RecordBatch | pa.Table):
             fields, absent = _arrow_fields(events), pa.nulls(size)
-        elif size > 1 and len(set(chain.from_iterable(events))) > MAX_FEATURES:
+        elif (found := _dict_fields(events)) is not None:
+            fields, absent = found, [None] * size
+        else:
             # Keys that each have fields of their own would make one table of them all huge.
             halves = slice(size // 2), slice(size // 2, None)
             return [
                 r for half in halves for r in self.add(events[half], None if stamps is None else stamps[half])
             ]
-        else:
-            fields, absent = _dict_fields(events, spec.keep), [None] * size
         problems: Problems = {}
         if spec.key:
             codes = cells.keys(spec.key, fields.get(spec.key, absent), self._codes, problems)
@@ -121,16 +123,34 @@ def _arrow_fields(events: pa.RecordBatch | pa.Table) -> dict[str, Cells]:
     }
 
 
+def _columns(events: Sequence[Mapping[str, Any]], prefix: str = "") -> dict[str, Cells] | None:
+    """Each field's cells, or None if the events have too many fields between them."""
+    names = list(events[0])
+    if len(names) > 1 and set(map(type, events)) == {dict} and set(map(len, events)) == {len(names)}:
+        with suppress(KeyError):
+            columns = zip(*map(itemgetter(*names), events), strict=True)
+            return {f"{prefix}{name}": column for name, column in zip(names, columns, strict=True)}
+    names = list(dict.fromkeys(chain.from_iterable(events)))
+    if len(names) > MAX_FEATURES and len(events) > 1:
+        return None
+    return {f"{prefix}{name}": [event.get(name) for event in events] for name in names}
+
+
 def _dict_fields(
-    events: Sequence[Mapping[str, Any]], keep: Sequence[str], prefix: str = "", depth: int = 0
-) -> dict[str, Cells]:
-    fields: dict[str, Cells] = {}
-    for name in dict.fromkeys(chain.from_iterable(events)):
-        path = f"{prefix}{name}"
-        fields[path] = column = [event.get(name) for event in events]
-        if depth < MAX_NESTING and path not in keep and dict in set(map(type, column)):
-            nested = [cell if type(cell) is dict else {} for cell in column]
-            fields |= _dict_fields(nested, keep, f"{path}.", depth + 1)
+    events: Sequence[Mapping[str, Any]], prefix: str = "", depth: int = 0
+) -> dict[str, Cells] | None:
+    """`_columns`, with those of nested dicts."""
+    fields = _columns(events, prefix)
+    if fields is None or depth == MAX_NESTING:
+        return fields
+    for path, column in list(fields.items()):
+        if any(issubclass(kind, dict) for kind in set(map(type, column))):
+            nested = _dict_fields(
+                [cell if isinstance(cell, dict) else {} for cell in column], f"{path}.", depth + 1
+            )
+            if nested is None:
+                return None
+            fields |= nested
     return fields
 
 

@@ -1,6 +1,7 @@
 """A run of alarms is one incident: a record when it opens, and another when it closes."""
 
 import copy
+import math
 
 from isoline.models.records import Record
 from isoline.models.state import State
@@ -8,6 +9,11 @@ from isoline.models.state import State
 _ALARMS_TO_OPEN = 3
 _SEVERE = 1e-3  # of the alarm rate: a p-value that opens an incident by itself
 _MAX_CAUSES = 5
+
+
+def severity(peak_score: float, count: int) -> float:
+    """Rises with both depth and length, so that neither a blip nor a long murmur comes first."""
+    return peak_score * math.sqrt(count)
 
 
 class IncidentTracker:

@@ -24,7 +24,7 @@ class KeyClassifier(KeyProcessor):
         if state:
             self.classifier = KernelClassifier.from_state(model_state(state, "classifier"))
         else:
-            self.classifier = KernelClassifier(**dict(spec.classifier) | {"time": spec.time})
+            self.classifier = KernelClassifier(**self._arguments(spec.classifier))
 
     @property
     def revision(self) -> int:

@@ -35,7 +35,7 @@ class KeyMonitor(KeyProcessor):
         if state:
             self.detector = LevelSetDetector.from_state(model_state(state, "detector"))
         else:
-            self.detector = LevelSetDetector(**dict(spec.detector) | {"time": spec.time})
+            self.detector = LevelSetDetector(**self._arguments(spec.detector))
         self.drift: L2Drift | None = None
         self.drift_start = self.seen  # later than 0 if drift was turned on for a model saved without it
         if spec.drift is not None and state and "drift" in state:
@@ -81,7 +81,8 @@ class KeyMonitor(KeyProcessor):
         self, rows: Rows, cuts: list[int]
     ) -> tuple[dict[str, np.ndarray], dict[int, Any], list[Record]]:
         """Run the detector, and let it adapt once it has seen the rows before each cut."""
-        parts, causes, fits = [], {}, []
+        parts, fits = [], []
+        causes: dict[int, Any] = {}
         for index, (start, end) in enumerate(pairwise([0, *cuts, len(rows)])):
             if index:
                 self.detector.adapt()

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from isoline.models.blocks import Block
+from isoline.models.options import ContextOptions
 from isoline.models.records import EventTable, Output, Record, iso_time, plain, record_id, rejection
 from isoline.models.rows import NO_TIME, Rows
 from isoline.models.spec import EventSpec
@@ -40,7 +41,7 @@ class KeyProcessor(Saveable):
         names = self._names | dict.fromkeys(block.rows.names)
         if len(names) <= self.spec.max_features:
             self._names = names
-            return self._answer(block)
+            return self._answer(block.writable())
         block, rejected = self._within_limit(block)
         output = self._answer(block) if len(block) else Output()
         output.records["rejected"] = rejected
@@ -56,7 +57,12 @@ class KeyProcessor(Saveable):
         raise NotImplementedError
 
     def get_state(self) -> State:
-        state = {"key": self.key, "shard": self.shard, "seen": self.seen, "latest_time": self.latest_time}
+        state: State = {
+            "key": self.key,
+            "shard": self.shard,
+            "seen": self.seen,
+            "latest_time": self.latest_time,
+        }
         state["names"] = list(self._names)
         return state | {"fitted": {"spec": self.spec.model_dump_json()}}
 
@@ -102,6 +108,10 @@ class KeyProcessor(Saveable):
                         f"the saved model has {section}.{name} = {value!r:.80}, "
                         f"not {getattr(now, name)!r:.80}: set the same value, or start afresh"
                     )
+
+    def _arguments(self, options: ContextOptions) -> dict[str, Any]:
+        """A model's arguments: its options, and the job's time field."""
+        return dict(options) | {"time": self.spec.time}
 
     def _answer(self, block: Block) -> Output:
         raise NotImplementedError

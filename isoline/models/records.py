@@ -76,6 +76,11 @@ def iso_time(micros: int | None) -> str | None:
     return (_EPOCH + timedelta(microseconds=micros)).isoformat(timespec="microseconds") + "Z"
 
 
+def iso_times(micros: Integers) -> list[Any]:
+    """`iso_time` of a whole array."""
+    return np.datetime_as_string(micros.view("datetime64[us]"), timezone="UTC").tolist()
+
+
 def record_id(stream: str, micros: int | None, n: int) -> str:
     """The time keeps ids apart when an expired key starts to count again."""
     return f"{stream}:{n}" if micros is None else f"{stream}:{n}:{micros}"

@@ -73,9 +73,9 @@ class MonitorSpec(EventSpec):
 
     outputs: ClassVar[tuple[str, ...]] = ("alarms", "incidents", "drift", "fits")
 
-    detector: DetectorOptions = Field(default_factory=DetectorOptions)
+    detector: DetectorOptions = Field(default_factory=lambda: DetectorOptions.model_validate({}))
     drift: DriftOptions | None = Field(
-        default_factory=DriftOptions, description="null turns drift detection off."
+        default_factory=lambda: DriftOptions.model_validate({}), description="null turns drift detection off."
     )
     on_drift: Literal["report", "adapt"] = Field(
         "report", description="adapt: the detector forgets the old regime after a drift."
@@ -107,7 +107,7 @@ class ClassifierSpec(EventSpec):
 
     outputs: ClassVar[tuple[str, ...]] = ("fits",)
 
-    classifier: ClassifierOptions = Field(default_factory=ClassifierOptions)
+    classifier: ClassifierOptions = Field(default_factory=lambda: ClassifierOptions.model_validate({}))
 
     @model_validator(mode="after")
     def _has_label(self) -> Self:

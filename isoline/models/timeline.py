@@ -1,16 +1,19 @@
 """A bounded outline of one key's events, from which a report can be drawn without the scores."""
 
 import math
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from isoline.models.cells import label_signs
+from isoline.models.incidents import severity
 from isoline.models.processor import KeyProcessor
-from isoline.models.records import EventTable, Output, Record, iso_time
+from isoline.models.records import EventTable, Output, Record, iso_times
 
 MAX_BUCKETS = 1000
 _BINS_PER_UNIT = 512  # of log(1 + score): steps of 0.2%
+_NO_VALUES = np.array([np.nan, np.nan, 0, 0]).reshape(4, 1, 1)  # minimum, maximum, sum and count
 _TOTALS = ("events", "ready", "late", "alarms", "incidents", "drifts", "fits")
 
 
@@ -29,13 +32,17 @@ class Timeline:
         self.times: np.ndarray | None = None
         self.alarms = np.zeros(self.size, np.int64)
         self.max_score = np.zeros(self.size)
-        self.features: dict[Any, np.ndarray] = {}  # rows: minimum, maximum, sum, count
+        self.severity = 0.0  # of the worst incident
+        self.features: dict[Any, int] = {}
+        self.statistics = np.empty((len(_NO_VALUES), 0, self.size))
         self.bins: dict[int, list[int]] = {}  # normal and anomalous events with about this score
         self.labelled_alarms = [0, 0]
 
     def add(self, output: Output) -> None:
         table, records, totals = output.table, output.records, self.totals
-        totals["incidents"] += sum(record["status"] == "open" for record in records.get("incidents", ()))
+        for incident in records.get("incidents", ()):
+            totals["incidents"] += incident["status"] == "open"
+            self.severity = max(self.severity, severity(incident["peak_score"], incident["count"]))
         totals["drifts"] += sum(record["drift"] for record in records.get("drift", ()))
         totals["fits"] += len(records.get("fits", ()))
         if table is None:
@@ -51,30 +58,30 @@ class Timeline:
         """The key's totals, its buckets as parallel lists, and, with a label, its scores by class."""
         starts = np.arange(0, self.totals["events"], self.width)
         counts, size = np.minimum(self.width, self.totals["events"] - starts), len(starts)
-        first, last = [[None] * size] * 2 if self.times is None else self.times[:, :size].tolist()
+        first, last = [[None] * size] * 2 if self.times is None else iso_times(self.times[:, :size])
         buckets = {
             "start_n": (starts + self.first_n).tolist(),
             "count": counts.tolist(),
-            "start": [*map(iso_time, first)],
-            "end": [*map(iso_time, last)],
+            "start": first,
+            "end": last,
             "alarms": self.alarms[:size].tolist(),
             "max_score": self.max_score[:size].tolist(),
         }
-        features = [
-            {
-                "name": str(name),
-                "min": _listed(low),
-                "mean": _listed(total / np.where(n, n, np.nan)),
-                "max": _listed(high),
-            }
-            for name, (low, high, total, n) in (
-                (name, rows[:, :size]) for name, rows in self.features.items()
-            )
-            if n.any()
-        ]
-        return (
-            self.heading | self.totals | {"buckets": buckets, "features": features, "labels": self._labels()}
+        low, high, total, count = self.statistics[:, :, :size]
+        columns = zip(
+            self.features, *map(_listed, (low, total / np.where(count, count, np.nan), high)), strict=True
         )
+        features = [
+            {"name": str(name), "min": lows, "mean": means, "max": highs}
+            for name, lows, means, highs in compress(columns, count.any(axis=1))
+        ]
+        outline = {
+            "severity": self.severity,
+            "buckets": buckets,
+            "features": features,
+            "labels": self._labels(),
+        }
+        return self.heading | self.totals | outline
 
     def _add_buckets(self, table: EventTable) -> None:
         done, rows = self.totals["events"], table.block.rows
@@ -88,15 +95,16 @@ class Timeline:
                 self.times = np.full((2, self.size), np.iinfo(np.int64).max)
             self.times[0, buckets] = np.minimum(self.times[0, buckets], rows.times[starts])
             self.times[1, buckets] = rows.times[np.append(starts[1:], len(rows)) - 1]
-        for name, column in zip(rows.names, np.ascontiguousarray(rows.values.T), strict=True):
-            if name not in self.features:
-                self.features[name] = np.repeat([[np.nan], [np.nan], [0.0], [0.0]], self.size, axis=1)
-            low, high, total, count = self.features[name]
-            present = ~np.isnan(column)
-            low[buckets] = np.fmin(low[buckets], np.fmin.reduceat(column, starts))
-            high[buckets] = np.fmax(high[buckets], np.fmax.reduceat(column, starts))
-            total[buckets] += np.add.reduceat(np.where(present, column, 0.0), starts)
-            count[buckets] += np.add.reduceat(present, starts, dtype=np.int64)
+        places = [self.features.setdefault(name, len(self.features)) for name in rows.names]
+        if new := len(self.features) - self.statistics.shape[1]:
+            self.statistics = np.append(self.statistics, np.tile(_NO_VALUES, (1, new, self.size)), axis=1)
+        low, high, total, count = self.statistics[:, :, buckets[0] : buckets[-1] + 1]
+        columns = np.ascontiguousarray(rows.values.T)
+        present = ~np.isnan(columns)
+        low[places] = np.fmin(low[places], np.fmin.reduceat(columns, starts, axis=1))
+        high[places] = np.fmax(high[places], np.fmax.reduceat(columns, starts, axis=1))
+        total[places] += np.add.reduceat(np.where(present, columns, 0.0), starts, axis=1)
+        count[places] += np.add.reduceat(present, starts, axis=1, dtype=np.int64)
 
     def _add_labels(self, table: EventTable) -> None:
         """Events in warm-up and those without a label are left out."""
@@ -121,7 +129,7 @@ class Timeline:
         }
 
 
-def _listed(values: np.ndarray) -> list[float | None]:
-    return (
-        values.tolist() if np.isfinite(values).all() else np.where(np.isfinite(values), values, None).tolist()
-    )  # type: ignore[call-overload]
+def _listed(values: np.ndarray) -> list[list[float | None]]:
+    cells = values.astype(object)
+    cells[~np.isfinite(values)] = None
+    return cells.tolist()

@@ -10,9 +10,14 @@ from apache_beam.ml.anomaly.specifiable import specifiable
 from apache_beam.ml.anomaly.thresholds import FixedThreshold
 
 from isoline.models.detector import LevelSetDetector
+from isoline.models.options import DetectorOptions
 
 
-@specifiable(spec_type="IsolineLevelSet")
+class _Importing(str):
+    """Beam sends workers only a detector's name. Unpickling this one imports the module that registers it."""
+
+
+@specifiable(spec_type=_Importing("IsolineLevelSet"))
 class LevelSet(AnomalyDetector):
     """Takes the arguments of `LevelSetDetector` and Beam's. By default it labels at `alarm_rate`."""
 
@@ -24,7 +29,8 @@ class LevelSet(AnomalyDetector):
         **options: Any,
     ) -> None:
         self._detector = LevelSetDetector(**options)
-        threshold = threshold_criterion or FixedThreshold(-math.log10(self._detector.alarm_rate))
+        alarm_rate = DetectorOptions(**options).alarm_rate
+        threshold = threshold_criterion or FixedThreshold(-math.log10(alarm_rate))
         super().__init__(model_id=model_id, features=features, threshold_criterion=threshold)
 
     def learn_one(self, x: beam.Row) -> None:

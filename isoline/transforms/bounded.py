@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import apache_beam as beam
 
-from isoline.models.blocks import Block, ordered_chunks
+from isoline.models.blocks import ordered_chunks
 from isoline.models.records import Output
 from isoline.models.spec import EventSpec, RunOptions
 from isoline.models.timeline import Timeline
-from isoline.transforms import metrics, model_files
+from isoline.transforms import block_bytes, metrics, model_files
 from isoline.transforms.packing import Stream
 
 
@@ -20,7 +20,7 @@ class ProcessGroup(beam.DoFn):
 
     def process(self, element: tuple[Stream, Iterable[bytes]]) -> Iterator[Output]:
         stream, packed = element
-        blocks = [*map(Block.from_bytes, packed)]
+        blocks = [*map(block_bytes.decode, packed)]
         processor = model_files.start(self.spec, stream, self.options.start_from)
         timeline = Timeline(processor, sum(map(len, blocks)))
         for chunk in ordered_chunks(blocks):
@@ -28,7 +28,8 @@ class ProcessGroup(beam.DoFn):
             timeline.add(output)
             yield metrics.counted(output)
         last = processor.finish()
+        timeline.add(last)
         last.records["timeline"] = [timeline.record()]
-        last.records["models"] = [{"processor": processor, "alarms": timeline.totals["alarms"]}]
+        last.records["models"] = [{"processor": processor, "severity": timeline.severity}]
         model_files.save(processor, self.options.save_models)
         yield last

@@ -15,7 +15,7 @@ from isoline.models.blocks import CHUNK_ROWS, STAMP, Block
 from isoline.models.events import Splitter, group
 from isoline.models.records import Record, rejection
 from isoline.models.spec import EventSpec
-from isoline.transforms import metrics
+from isoline.transforms import block_bytes, metrics
 
 Stream: TypeAlias = tuple[str, int]  # the key, and the shard or UNSHARDED
 UNSHARDED = -1
@@ -88,7 +88,7 @@ class PackBlocks(beam.DoFn):
                 for shard, part in self._shard(block).items():
                     # The earliest timestamp holds the watermark back while the block is on its way.
                     at = Timestamp(micros=int(part.carried[STAMP].min())) if self.stamped else MIN_TIMESTAMP
-                    yield GlobalWindows.windowed_value(((key, shard), part.to_bytes()), at)
+                    yield GlobalWindows.windowed_value(((key, shard), block_bytes.encode(part)), at)
 
     def _shard(self, block: Block) -> dict[int, Block]:
         """By a hash of the event: the same on a retry, yet as good as random for the alarm rate."""

@@ -19,7 +19,7 @@ from apache_beam.utils.timestamp import Timestamp
 from isoline.models.blocks import STAMP, Block, join
 from isoline.models.records import EARLIEST, LATEST, Output
 from isoline.models.spec import EventSpec, RunOptions
-from isoline.transforms import metrics, model_files
+from isoline.transforms import block_bytes, metrics, model_files
 from isoline.transforms.model_state import ModelStore
 from isoline.transforms.packing import Stream
 
@@ -68,7 +68,7 @@ class ProcessStream(beam.DoFn):
         end_timer: Any = _END_TIMER,
     ) -> Iterator[Output]:
         stream, packed = element
-        block = Block.from_bytes(packed)
+        block = block_bytes.decode(packed)
         if not self.has_watermark:
             yield self._run(
                 stream, block if self.options.order == "arrival" else self._sorted(block), small, large
@@ -156,7 +156,7 @@ class ProcessStream(beam.DoFn):
 
     def _read(self, buffer: Any) -> Block | None:
         """The waiting events, in order."""
-        blocks = [*map(Block.from_bytes, buffer.read())]
+        blocks = [*map(block_bytes.decode, buffer.read())]
         return self._sorted(join(blocks)) if blocks else None
 
     def _sorted(self, block: Block) -> Block:
@@ -167,7 +167,7 @@ class ProcessStream(beam.DoFn):
         buffer.clear()
         rest = block[count:]
         if len(rest):
-            buffer.add(rest.to_bytes())
+            buffer.add(block_bytes.encode(rest))
         return block[:count], rest
 
     def _timed(self, block: Block) -> Block:

@@ -26,7 +26,7 @@ class _WithRows(keyed.KeyedTransform):
     def expand(self, events: beam.PCollection) -> keyed.Outputs:
         records, label = super().expand(events), self.label
         try:
-            inputs = dict(named_fields_from_element_type(events.element_type))
+            inputs = dict(named_fields_from_element_type(events.element_type or object))
         except TypeError:
             inputs = {}
         names = {carried_name(name): name for name in self.spec.keep}

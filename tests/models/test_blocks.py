@@ -3,10 +3,11 @@ import pyarrow as pa
 import pytest
 
 from isoline.models import blocks
-from isoline.models.blocks import Block, join, ordered_chunks
+from isoline.models.blocks import join, ordered_chunks
 from isoline.models.events import split_events
 from isoline.models.records import EventTable
 from isoline.models.spec import MonitorSpec
+from isoline.transforms.block_bytes import decode, encode
 from tests.models.streams import shuffled
 
 
@@ -52,7 +53,7 @@ def test_blocks_with_other_fields_survive_bytes_and_joining(form):
     spec = {"time": "t", "keep": ["id"], "detector": {"categorical": ["c"]}}
     (first,) = pieces([{"x": 1, "t": 1, "id": "a", "c": "red", "_row": 4}], form=form, **spec)
     (second,) = pieces([{"y": 2, "x": 3, "t": 2, "id": 7}], form=form, **spec)
-    block = join([Block.from_bytes(first.to_bytes()), Block.from_bytes(second.to_bytes())])
+    block = join([decode(encode(first)), decode(encode(second))])
     assert block.rows.names == ("x", "y")
     np.testing.assert_array_equal(block.rows.values, [[1, np.nan], [3, 2]])
     assert block.rows.categories == {"c": ["red", None]}

@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from isoline import LevelSetDetector, StreamMonitor
 from isoline.models.events import split_events
 from isoline.models.monitor import KeyMonitor
-from isoline.models.records import SCHEMAS
+from isoline.models.records import SCHEMAS, iso_time
 from isoline.models.spec import MonitorSpec
 from isoline.models.state import StateError
 from isoline.models.timeline import MAX_BUCKETS, Timeline
@@ -152,7 +152,8 @@ def test_the_timeline_matches_sums_over_the_scores():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"a": rng.normal(size=70_001), "b": 1.0, "y": rng.random(70_001) < 0.01})
     frame["a"] = (frame.a + 2 * frame.y).mask(rng.random(len(frame)) < 0.1)
-    spec = MonitorSpec(label="y", drift=None)
+    frame["t"] = START + frame.index
+    spec = MonitorSpec(time="t", label="y", drift=None)
     block, monitor = split_events(spec, pa.Table.from_pandas(frame))[0][""], KeyMonitor(spec)
     timeline = Timeline(monitor, len(block))
     outputs = [monitor.process(block[start:end]) for start, end in pairwise([0, 1, 30, 9000, len(block)])]
@@ -166,6 +167,7 @@ def test_the_timeline_matches_sums_over_the_scores():
     assert record["buckets"]["count"] == buckets.size().tolist()
     assert record["buckets"]["alarms"] == buckets.alarm.sum().tolist()
     assert record["buckets"]["max_score"] == buckets.score.max().tolist()
+    assert record["buckets"]["end"] == [iso_time(t * 10**6) for t in buckets.t.max().tolist()]
     for statistic in "min", "mean", "max":
         assert record["features"][0][statistic] == pytest.approx(buckets.a.agg(statistic).tolist())
     labels, ready = record["labels"], scores[scores.ready]

@@ -1,3 +1,5 @@
+import gc
+import tempfile
 from typing import NamedTuple
 from unittest import mock
 
@@ -8,10 +10,19 @@ import pyarrow as pa
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
 
+from isoline import LevelSetDetector
 from isoline.models.monitor import KeyMonitor
 from isoline.transforms import Monitor
 from isoline.transforms.loopback import loopback_only
-from tests.models.streams import KINDS, SPEC, assert_same_records, machine_events, plain_records, shuffled
+from tests.models.streams import (
+    KINDS,
+    SPEC,
+    START,
+    assert_same_records,
+    machine_events,
+    plain_records,
+    shuffled,
+)
 from tests.transforms.helpers import run, stamped
 
 EVENTS = machine_events(keys=3)
@@ -42,6 +53,38 @@ def expected():
 def test_shuffled_input_gives_the_records_of_a_plain_run(form, expected):
     assert all(expected[kind] for kind in KINDS)
     assert_same_records(run(form(shuffled(EVENTS)), Monitor(**SPEC)), expected)
+
+
+def test_seasons_lags_categories_and_gaps_give_the_scores_of_the_detectors_loop():
+    options = {"seasonality": "day", "timezone": "Europe/Paris", "lags": 1, "categorical": ["mode"]}
+    events = [
+        {"t": START + 3600 * hour, "a": event["a"] + hour % 24, "mode": "xyz"[hour % 3]}
+        | ({"b": event["b"]} if hour > 100 and hour % 11 else {})
+        for hour, event in enumerate(machine_events(keys=1))
+    ]
+    detector, expected = LevelSetDetector(time="t", **options), []
+    for event in events:
+        expected.append(detector.score_one(event))
+        detector.learn_one(event)
+    scores = run(shuffled(events), Monitor(time="t", detector=options), ["scores"])["scores"]
+    assert [s["score"] for s in sorted(scores, key=lambda s: s["n"])] == pytest.approx(expected, abs=1e-5)
+    assert max(expected) > 3
+
+
+def test_the_runners_own_shuffle_gives_the_same_records(expected):
+    assert_same_records(
+        run(batches(shuffled(EVENTS)), Monitor(**SPEC), runner="BundleBasedDirectRunner"), expected
+    )
+
+
+def test_blocks_that_waited_on_disk_go_with_the_pipeline(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        pipeline | beam.Create(EVENTS[:9]) | Monitor(**SPEC)
+    assert list(tmp_path.rglob("*.blocks"))
+    del pipeline
+    gc.collect()
+    assert not list(tmp_path.rglob("*.blocks"))
 
 
 def test_two_worker_processes_give_the_same_records(expected):
@@ -84,6 +127,8 @@ def test_rows_in_equal_rows_scored_plus_rejected(expected):
     records = run(EVENTS + bad, Monitor(**SPEC), kinds=["rejected", "timeline"])
     assert len(records["rejected"]) == records.counter("rejected") == len(bad)
     assert sum(record["events"] for record in records["timeline"]) == records.counter("events") == len(EVENTS)
+    worst = max(record["peak_score"] * record["count"] ** 0.5 for record in expected["incidents"])
+    assert max(record["severity"] for record in records["timeline"]) == pytest.approx(worst)
     assert records.counter("alarms") == len(expected["alarms"])
     assert records.counter("refits") == len(expected["fits"])
 
@@ -96,7 +141,7 @@ def test_score_batches_and_models_are_built_on_demand():
             outputs.score_batches | beam.Map(lambda batch: batch.num_rows), equal_to([900] * 3), "rows"
         )
         seen = outputs.models | beam.MapTuple(
-            lambda key, alarms, name, data: (key, KeyMonitor.from_bytes(data).seen)
+            lambda key, severity, name, data: (key, KeyMonitor.from_bytes(data).seen)
         )
         assert_that(seen, equal_to([("m0", 900), ("m1", 900), ("m2", 900)]), "models")
         with pytest.raises(AttributeError, match="the outputs are"):

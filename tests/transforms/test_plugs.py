@@ -1,7 +1,11 @@
 import json
 import math
+import pickle
+import subprocess
+import sys
 
 import apache_beam as beam
+import pyarrow.parquet as pq
 import pytest
 from apache_beam.ml.anomaly.transforms import AnomalyDetection
 from apache_beam.testing.util import assert_that
@@ -34,8 +38,6 @@ providers:
 
 
 def test_monitor_is_a_beam_yaml_transform(tmp_path, monkeypatch):
-    import pyarrow.parquet as pq
-
     monkeypatch.chdir(tmp_path)
     (tmp_path / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in EVENTS))
     with beam.Pipeline("FnApiRunner") as pipeline:
@@ -78,3 +80,11 @@ def test_the_detector_plugs_into_beams_anomaly_detection():
             [(event["machine"], beam.Row(**event)) for event in EVENTS], reshuffle=False
         )
         assert_that(rows | AnomalyDetection(LevelSet(features=["a", "b", "c"], alarm_rate=0.01)), check)
+
+
+def test_a_worker_that_never_imported_the_detector_can_build_it():
+    code = (
+        "import pickle, sys; from apache_beam.ml.anomaly.specifiable import Specifiable;"
+        "Specifiable.from_spec(pickle.load(sys.stdin.buffer))"
+    )
+    subprocess.run([sys.executable, "-c", code], input=pickle.dumps(LevelSet(seed=1).to_spec()), check=True)

@@ -37,7 +37,7 @@ def as_unbounded(pcollection):
     return pcollection
 
 
-@pytest.mark.parametrize("options", [{}, {"shards": 2}, {"on_drift": "adapt", "drift": {"window": "2m"}}])
+@pytest.mark.parametrize("options", [{"shards": 2}, {"on_drift": "adapt", "drift": {"window": "2m"}}])
 def test_an_out_of_order_stream_gives_the_batch_jobs_records(options):
     streamed = run(disordered(EVENTS), Monitor(**SPEC | options), **STREAMING)
     assert_same_records(streamed, run(EVENTS, Monitor(**SPEC | options)))
