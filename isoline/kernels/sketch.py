@@ -36,7 +36,7 @@ _TURNS = 1 / (2 * np.pi)
 
 @per_event
 def scale_block(values: Floats, columns: Integers, scaling: Floats, z: Singles) -> tuple[int, int]:
-    """Scale `columns` into `z`, a gap as the centre. Returns the non-empty rows, and the strangers."""
+    """Scale `columns` into the rows of `z`, a gap as the centre. Counts non-empty events, and strangers."""
     rows = strangers = 0
     for i in range(len(values)):
         others = 0
@@ -50,7 +50,7 @@ def scale_block(values: Floats, columns: Integers, scaling: Floats, z: Singles) 
             others -= present
             value = (value - scaling[0, j]) * scaling[1, j] if present else 0.0
             value = value if value < 1e4 else 1e4
-            z[rows, j] = value if value > -1e4 else -1e4
+            z[j, rows] = value if value > -1e4 else -1e4
         rows += 1
         strangers += others > 0
     return rows, strangers
@@ -68,7 +68,7 @@ def add_fourier(
     for quad in range(len(frequencies) // 4):  # Four features a pass, since stores bound the loop.
         j = 4 * quad
         for i in range(rows):
-            a, b, c, d = z[i, j], z[i, j + 1], z[i, j + 2], z[i, j + 3]
+            a, b, c, d = z[j, i], z[j + 1, i], z[j + 2, i], z[j + 3, i]
             for k in range(m):
                 first = a * frequencies[j, k] + b * frequencies[j + 1, k]
                 phases[i, k] += first + c * frequencies[j + 2, k] + d * frequencies[j + 3, k]
@@ -81,28 +81,36 @@ def add_fourier(
 
 
 @inner_loop
-def fill_probes(z: Singles, rows: int, d: int, pairs: Integers, terms: Singles, probes: Singles) -> None:
-    """One row of probes for each row of `z`."""
-    first_pair = PROBES_PER_FEATURE * d
+def fill_probes(z: Singles, rows: int, d: int, pairs: Integers, terms: Singles, out: Singles) -> None:
+    """A row of `out` for each probe, with a column for each event."""
+    spread, tail = len(out) - OVERALL_PROBES, len(out) - 1
     for i in range(rows):
-        spread = reach = f32(0)
-        for j in range(d):
-            turns = z[i, j] * f32(_TURNS)
-            cosine = cos_turns(turns)
-            probes[i, j] = max(min(z[i, j], f32(100)), f32(-100))
-            probes[i, np.uint64(d + j)] = cos_turns(turns - f32(0.25))
-            probes[i, np.uint64(2 * d + j)] = cosine
-            probes[i, np.uint64(3 * d + j)] = f32(2) * cosine * cosine - f32(1)
-            spread += cosine
-            reach = max(reach, abs(z[i, j]))
-        probes[i, first_pair + len(pairs)] = spread / f32(d)
-        probes[i, first_pair + len(pairs) + 1] = max(min(reach - f32(2.5), f32(1)), f32(0))
-    for k in range(len(pairs)):
-        first, second, column = np.uint64(pairs[k, 0]), np.uint64(pairs[k, 1]), np.uint64(first_pair + k)
-        product, squares = terms[k, 0], terms[k, 1]
+        out[spread, i] = out[tail, i] = 0
+    for j in range(d):
         for i in range(rows):
-            a, b = z[i, first], z[i, second]
-            probes[i, column] = max(min(product * a * b - squares * (a * a + b * b), f32(1)), f32(-1))
+            turns = z[j, i] * f32(_TURNS)
+            cosine = cos_turns(turns)
+            out[j, i] = max(min(z[j, i], f32(100)), f32(-100))
+            out[d + j, i] = cos_turns(turns - f32(0.25))
+            out[2 * d + j, i] = cosine
+            out[3 * d + j, i] = f32(2) * cosine * cosine - f32(1)
+        for i in range(rows):
+            out[spread, i] += out[2 * d + j, i] / f32(d)
+            out[tail, i] = max(out[tail, i], min(abs(z[j, i]) - f32(2.5), f32(1)))
+    for k in range(len(pairs)):
+        first, second, product, squares = pairs[k, 0], pairs[k, 1], terms[k, 0], terms[k, 1]
+        for i in range(rows):
+            a, b = z[first, i], z[second, i]
+            score = product * a * b - squares * (a * a + b * b)
+            out[PROBES_PER_FEATURE * d + k, i] = max(min(score, f32(1)), f32(-1))
+
+
+@inner_loop
+def transpose(probes: Singles, rows: int, out: Singles) -> None:
+    """Probes are made fastest across events, and summed fastest across probes."""
+    for i in range(rows):
+        for k in range(len(probes)):
+            out[i, k] = probes[k, i]
 
 
 @inner_loop

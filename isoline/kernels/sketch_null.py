@@ -149,10 +149,16 @@ def effective_count(sketch: Singles) -> float:
 
 
 @inner_loop
-def studentise(sketch: Singles, null: Singles, basis: Basis, n: float, caution: float, out: Singles) -> None:
-    """Each probe's squared t-statistic, for a sketch that is worth `n` events."""
+def studentise(
+    sketch: Singles, null: Singles, basis: Basis, n: float, caution: float, screen: float, out: Singles
+) -> bool:
+    """Each probe's squared t-statistic, for a sketch that is worth `n` events.
+
+    Returns whether any may be above `screen`. Those below it may be overstated.
+    """
     share, inverse, factor = f32(1) / sketch[COUNTS, WEIGHT], f32(1 / n), f32(caution)
     d, short = len(basis.columns), max(f32(1), f32(BLOCK) * inverse)
+    above = f32(0)
     for k in range(len(out)):
         mean = sketch[SUMS, k] * share
         gap = mean - null[MEAN, k]
@@ -165,15 +171,19 @@ def studentise(sketch: Singles, null: Singles, basis: Basis, n: float, caution: 
         growth += gap * gap / (_MOST_PER_EVENT * null[VARIANCE, k]) if k >= d else f32(0)
         spread = min(null[LONG_RUN, k] * inverse, null[CEILING, k] * short)
         out[k] = gap * gap / (factor * (spread * growth + null[ERROR, k]))
+        above += f32(out[k] > f32(screen))
+    if above == 0:
+        return False
     # A feature that has wandered off magnifies the errors in its pairs' fitted centres and correlations.
     for pair in range(len(basis.pairs)):
         k = PROBES_PER_FEATURE * d + pair
-        if out[k] > 4:
+        if out[k] > screen:
             a, b = basis.pairs[pair, 0], basis.pairs[pair, 1]
             gap_a, gap_b = sketch[SUMS, a] * share - null[MEAN, a], sketch[SUMS, b] * share - null[MEAN, b]
             away = max(gap_a * gap_a + gap_b * gap_b - _NEAR, 0.0)
             gap = sketch[SUMS, k] * share - null[MEAN, k]
             out[k] = 1 / (1 / out[k] + _PAIR_ERROR * away * null[VARIANCE, k] / (gap * gap))
+    return True
 
 
 @inner_loop

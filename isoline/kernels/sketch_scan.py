@@ -14,12 +14,13 @@ from isoline.kernels.sketch import (
     add_fourier,
     fill_probes,
     scale_block,
+    transpose,
 )
 from isoline.kernels.sketch_basis import Basis
 from isoline.kernels.sketch_compare import joint_distance, probe_tests
 from isoline.kernels.sketch_null import FREEDOM, effective_count, normalised, studentise
 
-SCRATCH_ROWS = 3 * BLOCK + TALLY_ROWS + 1
+SCRATCH_ROWS = 2 * BLOCK + TALLY_ROWS + 1
 _JOINT_EVERY = 4  # Blocks between looks at the joint distance, which is slower and needs more events.
 
 
@@ -34,6 +35,7 @@ def scan(
     recent: Singles,
     last: Singles,
     scratch: Singles,
+    lanes: Singles,
     window: float,
     caution: float,
     limit: float,
@@ -42,10 +44,12 @@ def scan(
 
     A change is a p-value of a recent sketch that is below `limit`, once multiplied by the tests made in a
     usual window of `window` events. Returns the rows used, that sketch's index (or -1), and that product.
-    `scratch` is SCRATCH_ROWS rows of zeros, as wide as `tally`.
+    `scratch` is SCRATCH_ROWS rows of zeros, as wide as `tally`; `lanes` is BLOCK columns of zeros, with a row
+    for each row of `frequencies` and each probe.
     """
-    z, phases, probes = scratch[:BLOCK], scratch[BLOCK : 2 * BLOCK], scratch[2 * BLOCK : 3 * BLOCK]
-    block, t_squared = scratch[3 * BLOCK : -1], scratch[-1, : null.shape[1]]
+    z, probe_lanes = lanes[: len(frequencies)], lanes[len(frequencies) :]
+    phases, probes = scratch[:BLOCK], scratch[BLOCK : 2 * BLOCK]
+    block, t_squared = scratch[2 * BLOCK : -1], scratch[-1, : null.shape[1]]
     d, m = len(basis.columns), frequencies.shape[1]
     usual_looks, tests = max(window / BLOCK, 1.0), probe_tests(d)
     # No probe below this can reach the limit, which spares the logarithms.
@@ -58,7 +62,8 @@ def scan(
             continue
         block[COUNTS, STRANGERS] = strangers
         add_fourier(z, rows, frequencies, basis.sigma, phases, block)
-        fill_probes(z, rows, d, basis.pairs, basis.pair_terms, probes)
+        fill_probes(z, rows, d, basis.pairs, basis.pair_terms, probe_lanes)
+        transpose(probe_lanes, rows, probes)
         add_block(probes, rows, block, last, tally, recent)
         if limit == 0:
             continue
@@ -70,10 +75,9 @@ def scan(
             n = min(effective_count(recent[span]), window)  # The null knows nothing of longer spans.
             if n < BLOCK - 0.5:
                 continue
-            studentise(recent[span], null, basis, n, caution, t_squared)
             p_value = 1.0
-            for k in range(len(t_squared)):
-                if t_squared[k] > screen:
+            if studentise(recent[span], null, basis, n, caution, screen, t_squared):
+                for k in range(len(t_squared)):
                     tail = math.erfc(math.sqrt(normalised(t_squared[k], null[FREEDOM, k]) / 2))
                     p_value = min(p_value, tail * tests * looks)
             if span > 0 and tally[COUNTS, BLOCKS] % _JOINT_EVERY == 0:

@@ -7,6 +7,7 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.sketch import (
+    BLOCK,
     COUNTS,
     DECAYS,
     OVERALL_PROBES,
@@ -32,6 +33,7 @@ from isoline.models.state import State
 # The false-alarm rate is split evenly over three tests: the joint distance and the probes when a window is
 # full, and the looks at the recent sketches before that, which overlap too much to need a share each.
 _TESTS = 3
+_CHANCE = 4.0  # A squared t below this matters to nothing.
 
 
 class Comparison(NamedTuple):
@@ -86,9 +88,19 @@ class Reference:
         values = values.view()
         values.setflags(write=False)  # Numba would compile the loop twice for the two kinds of array.
         scratch = np.zeros((SCRATCH_ROWS, len(self._last)), np.float32)
+        lanes = np.zeros((len(self._frequencies) + self._null.shape[1], BLOCK), np.float32)
         learned = self._basis, self._frequencies, self._history, self._null
         used, span, p_value = scan(
-            values, *learned, self._tally, self._recent, self._last, scratch, window, caution, rate / _TESTS
+            values,
+            *learned,
+            self._tally,
+            self._recent,
+            self._last,
+            scratch,
+            lanes,
+            window,
+            caution,
+            rate / _TESTS,
         )
         if span < 0:
             return used, None
@@ -103,7 +115,7 @@ class Reference:
         m, n = self._frequencies.shape[1], effective_count(sketch)
         l2, least_l2, joint = joint_distance(sketch, self._history, null, basis, m, n, caution)
         t_squared, evidence = np.empty(null.shape[1], np.float32), np.empty(len(self.columns))
-        studentise(sketch, null, basis, n, caution, t_squared)
+        studentise(sketch, null, basis, n, caution, _CHANCE, t_squared)
         probe = blame(t_squared, null, basis.pairs, evidence)
         p_value = -math.expm1(-_TESTS * min(joint, probe))
         return Comparison(max(l2, least_l2) if p_value < rate else l2, p_value, evidence)
