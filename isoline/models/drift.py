@@ -138,7 +138,7 @@ class L2Drift(Saveable, base.DriftDetector, base.Estimator):
             ends = np.arange(0, len(rows), self._count or 512)
         self._judge.pin(self._features.matrix(rows, True), ends)
         self._start = self._taken = self._taken + self._waiting_count
-        self._waiting_count, self._due = 0, BLOCK
+        self._waiting_count, self._due, self.last_window = 0, BLOCK, None
         return self
 
     def _rows(self, X: Any) -> Rows:
@@ -221,12 +221,14 @@ class L2Drift(Saveable, base.DriftDetector, base.Estimator):
     def _report(self, reference: Reference, comparison: Comparison, early: bool) -> Window:
         timed = self._duration > 0 and not early
         drift = comparison.p_value < self.false_alarm_rate
+        lasting = self._judge.pinned and self.last_window is not None and self.last_window.drift
         self.last_window = Window(
             start=self._start,
             end=self._taken,
             l2=comparison.l2,
             p_value=comparison.p_value,
             drift=drift,
+            onset=drift and not lasting,
             early=early,
             contributions=shares(self._features.sources, reference.columns, comparison.evidence),
             time=self._boundary if timed else None,

@@ -17,6 +17,7 @@ class Window:
     l2: float  # 0 for the same distribution, 1 for no overlap
     p_value: float
     drift: bool
+    onset: bool  # the first verdict on a change; a pinned reference repeats it while the change lasts
     early: bool  # cut short by a large change; `l2` is then that of the latest events
     contributions: dict[Hashable, float]  # the features that moved and their shares, largest first
     time: int | None  # where a full window of time ends, in epoch microseconds

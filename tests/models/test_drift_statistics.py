@@ -99,7 +99,7 @@ def test_a_jump_is_one_verdict_within_64_events(d):
         assert at < window.end <= at + 64
         assert next(iter(window.contributions)) == d // 2
         assert sum(window.contributions.values()) == pytest.approx(1)
-        assert window.l2 > 0
+        assert window.l2 > 0 and window.onset
 
 
 def test_a_pinned_reference_adds_up_a_creep_that_a_learned_one_follows():
@@ -116,6 +116,7 @@ def test_a_pinned_reference_reports_the_return_to_normal():
     rng = default_rng(0)
     detector = L2Drift().pin(usual(rng, 2000))
     windows = detector.update_many(np.concatenate([usual(rng, 1040) + 3, usual(rng, 1024)]))
+    assert [w.onset for w in windows] == [True, False, False, False, False]
     assert [(w.drift, w.early) for w in windows] == [
         (True, True),
         *[(True, False)] * 2,
