@@ -16,6 +16,8 @@ from apache_beam.runners.portability import local_job_service
 from apache_beam.runners.worker import sdk_worker_main
 from google.protobuf import json_format
 
+from isoline.pipeline.errors import JobError
+
 
 @contextmanager
 def forked_workers(count: int) -> Iterator[None]:
@@ -30,7 +32,8 @@ def forked_workers(count: int) -> Iterator[None]:
         process = context.Process(target=_work, args=(theirs,), daemon=True)
         process.start()
         workers.append((process, ours))
-    idle = list(workers)
+    idle, stopping = list(workers), threading.Event()
+    died: list[int] = []
 
     class Worker(local_job_service.SubprocessSdkWorker):
         def run(self) -> None:
@@ -46,14 +49,28 @@ def forked_workers(count: int) -> Iterator[None]:
                 }
             )
             process.join()
+            if process.exitcode and not stopping.is_set():  # The runner would wait for it for ever.
+                died.append(process.exitcode)
+                os.kill(os.getpid(), signal.SIGINT)
 
+    def stop(*_: Any) -> None:
+        stopping.set()
+        for process, _pipe in workers:
+            process.kill()
+
+    def interrupt(*_: Any) -> None:
+        stop()  # Or the runner would let them finish their work first.
+        if died:
+            raise JobError(f"a worker process ended with status {died[0]}: it may have run out of memory")
+        raise KeyboardInterrupt
+
+    on_interrupt = signal.signal(signal.SIGINT, interrupt)
     try:
         with mock.patch.object(local_job_service, "SubprocessSdkWorker", Worker):
             yield
     finally:
-        for process, _ in workers:
-            process.kill()
-            process.join()
+        stop()
+        signal.signal(signal.SIGINT, on_interrupt)
 
 
 def _work(pipe: Connection) -> None:

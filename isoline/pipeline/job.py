@@ -1,6 +1,5 @@
 """The job file: where events come from, what runs on them, and where the records go."""
 
-import codecs
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -38,7 +37,7 @@ def _known_time_format(name: str) -> str:
 
 def _known_encoding(name: str) -> str:
     try:
-        b"".decode(name), codecs.lookup(name)
+        "a".encode(name)
     except (LookupError, ValueError):
         raise ValueError(f"{name!r} is not an encoding: try utf-8, utf-16 or cp1252") from None
     return name
@@ -125,7 +124,7 @@ class Job(RunOptions, MonitorSpec, _Origin):
 
     drift: Drift | None = Field(default_factory=Drift, description="null turns drift detection off.")
     classifier: ClassifierOptions | None = Field(
-        None, description="Predict the label, in place of finding anomalies. {} gives the defaults."
+        None, description="Predict the label, in place of finding anomalies."
     )
     output: Output = Field(default_factory=Output, description="Default: {path: out}.")
     checkpoint: Checkpoint = Field(default_factory=Checkpoint, description="For `isoline watch`.")
@@ -166,7 +165,8 @@ class Job(RunOptions, MonitorSpec, _Origin):
     @property
     def kinds(self) -> list[str]:
         """The kinds of record that go to files."""
-        return [*self.spec().outputs, "rejected", *([self.per_event] if self.output.scores else [])]
+        every_event = self.output.scores or self.classifier is not None
+        return [*self.spec().outputs, "rejected", *([self.per_event] if every_event else [])]
 
     @property
     def context(self) -> ContextOptions:

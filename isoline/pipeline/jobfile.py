@@ -51,7 +51,7 @@ def make_job(settings: object) -> Job:
 def _explain(problem: Mapping[str, Any]) -> str:
     place = [shortened(str(part)) for part in problem["loc"]]
     if problem["type"] == "extra_forbidden":
-        advice = "unknown setting; " + did_you_mean(place[-1], _section(place[:-1]).model_fields)
+        advice = "unknown setting; " + _where_instead(place)
     elif problem["type"] == "missing":
         advice = f"add this setting. {_section(place[:-1]).model_fields[place[-1]].description or ''}".strip()
     elif problem["type"] == "value_error":
@@ -68,6 +68,16 @@ _WANTED = {
     "list_type": "should be a list such as [a, b]",
     "string_type": "should be text (put it in quotes)",
 }
+
+
+def _where_instead(place: list[str]) -> str:
+    *parents, name = place
+    if parents and name in Job.model_fields:
+        return "it belongs at the top level, not indented"
+    for section in "source", "detector", "drift", "output":
+        if name in _section([section]).model_fields:
+            return f"it belongs under {section}"
+    return did_you_mean(name, _section(parents).model_fields)
 
 
 def _section(place: list[str]) -> type[BaseModel]:
@@ -108,7 +118,16 @@ class _JobLoader(yaml.SafeLoader):
             raise JobError(f"more than {limits.MAX_YAML_VALUES:,} values once its aliases are written out")
         return node
 
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError):  # such as `!!int x`
+            problem = "the value does not fit its tag"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        if not isinstance(node, yaml.MappingNode):
+            return super().construct_mapping(node, deep)
         seen = set()
         for name, _ in node.value:
             if isinstance(name, yaml.ScalarNode):
@@ -117,6 +136,11 @@ class _JobLoader(yaml.SafeLoader):
                         f"{shortened(name.value)}: set twice, again on line {name.start_mark.line + 1}"
                     )
                 seen.add(name.value)
+        # A section with every line commented out has its defaults: only a written null turns one off.
+        for index, (name, value) in reversed([*enumerate(node.value)]):
+            if value.tag.endswith(":null") and not value.value:
+                no_settings = yaml.MappingNode("tag:yaml.org,2002:map", [])
+                node.value[index : index + 1] = [(name, no_settings)] if name.value == "classifier" else []
         return super().construct_mapping(node, deep)
 
 

@@ -1,6 +1,6 @@
 """Limits on input. The models' own limits are in `isoline.models.options`."""
 
-MAX_LINE_BYTES = 1 << 20
+MAX_LINE_BYTES = 8 << 20
 MAX_COLUMNS = 10_000
 MAX_JSON_DEPTH = 32
 

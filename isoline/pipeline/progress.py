@@ -32,7 +32,9 @@ def progress_bar(wanted: bool) -> Iterator[str | None]:
         task = bar.add_task("Starting", total=None)
 
         def follow() -> None:
-            while not finished.wait(0.2):
+            is_last = False
+            while not is_last:
+                is_last = finished.wait(0.2)
                 read, scored = _rows(folder, READ), _rows(folder, SCORED)
                 if scored:
                     bar.update(

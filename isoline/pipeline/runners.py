@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stderr
 from io import StringIO
+from itertools import pairwise
 from typing import Any
 
 import apache_beam as beam
@@ -30,6 +31,11 @@ _OUR_FAULTS = re.compile(
 
 def pipeline_options(settings: Mapping[str, Any], flags: Sequence[str]) -> PipelineOptions:
     """The job's `beam` section, overridden by flags."""
+    for before, flag in pairwise(["", *flags]):
+        if not flag.startswith("-") and (not before.startswith("--") or "=" in before):
+            raise JobError(
+                f"unexpected argument {flag!r}: after the job file come Beam's flags, as --name=value"
+            )
     complaint = StringIO()
     try:
         with redirect_stderr(complaint):
@@ -83,7 +89,7 @@ def worker_processes(options: PipelineOptions) -> int:
 
 def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
     """DirectRunner is resolved here, because Beam's own choice starts by downloading Prism."""
-    runner = None
+    runner: Any = None
     if is_direct(options):
         from apache_beam.portability.api import beam_provision_api_pb2
         from apache_beam.runners.portability.fn_api_runner import fn_runner
@@ -92,6 +98,8 @@ def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
         encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
         provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
         runner = fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
+    elif runner_name(options) == "dask":  # Beam knows it only by its full name.
+        runner = "apache_beam.runners.dask.dask_runner.DaskRunner"
     try:
         return beam.Pipeline(runner, options)
     except (ValueError, ImportError) as error:

@@ -1,5 +1,6 @@
 """What a run did: the content of summary.json, and the few lines shown at the end."""
 
+from collections import Counter
 from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any, TypeAlias
@@ -34,12 +35,9 @@ def summarise(job: Job, layout: Layout, doubts: dict[str, str], tally: Tally) ->
         "rows_rejected": counts["rejected"],
         "rows_in_warm_up": counts["events"] - counts["ready"],
         "rows_late": counts["late"],
-        "keys": counts["models"],
-        "alarms": counts["alarms"],
-        "alarm_rate_asked": None if job.detector.level else job.detector.alarm_rate,
-        "alarm_rate_real": counts["alarms"] / counts["ready"] if counts["ready"] else None,
-        "incidents": counts["incidents"],
-        "drifts": counts["drifts"],
+        "keys": len(tally.shards) or counts["models"],
+        **(_alarm_totals(job, tally) if job.classifier is None else {"predicted_positive": counts["alarms"]}),
+        **_against_labels(counts),
         "fits": counts["fits"],
         "features": features,
         "left_out": layout.left_out | dict.fromkeys(empty, "has no numbers"),
@@ -47,15 +45,46 @@ def summarise(job: Job, layout: Layout, doubts: dict[str, str], tally: Tally) ->
             name: gaps for name in features if (gaps := counts["readable"] - tally.values[name]) > 0
         },
         "rejections": sorted(tally.reasons.values(), key=lambda reason: (-reason["count"], reason["reason"])),
-        "worst_incidents": tally.incidents,
         "notes": [*column_notes(layout, doubts)],
         # Not the other sections, which may hold passwords.
         "job": spec.model_dump(mode="json")
-        | {"shards": job.shards, "source": job.source.path or job.source.dataset},
+        | {"shards": job.shards, "source": [*(job.source.path or ())] or job.source.dataset},
     }
     if counts["events"] and not counts["ready"]:
         summary["notes"].append("every row fell in its key's warm-up, so none could alarm")
     return summary
+
+
+def _alarm_totals(job: Job, tally: Tally) -> Summary:
+    counts = tally.counts
+    return {
+        "alarms": counts["alarms"],
+        "alarm_rate_asked": None if job.detector.level else job.detector.alarm_rate,
+        "alarm_rate_real": _share(counts["alarms"], counts["ready"]),
+        "incidents": counts["incidents"],
+        "worst_incidents": tally.incidents,
+        "drifts": counts["drifts"],
+    }
+
+
+def _against_labels(counts: Counter[str]) -> Summary:
+    """Over the labelled rows after warm-up, if there are any."""
+    labelled, hits, false = (
+        counts["positives"] + counts["negatives"],
+        counts["true_alarms"],
+        counts["false_alarms"],
+    )
+    if not labelled:
+        return {}
+    return {
+        "accuracy": (hits + counts["negatives"] - false) / labelled,
+        "precision": _share(hits, hits + false),
+        "recall": _share(hits, counts["positives"]),
+    }
+
+
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
 
 
 def column_notes(layout: Layout, doubts: dict[str, str]) -> Iterator[str]:
@@ -81,6 +110,14 @@ def summary_lines(summary: Summary, folder: str | None) -> Iterator[str]:
         yield line("Rejected", f"{reason['count']:,} like {shortened(place + ': ' + reason['reason'], 200)}")
     if "detector" in summary["job"]:
         yield from _findings(summary)
+    else:
+        yield line("Predicted", f"{summary['predicted_positive']:,} positive")
+    # Where nearly every row is normal, accuracy says nothing.
+    measures = (
+        ("precision", "recall") if "detector" in summary["job"] else ("accuracy", "precision", "recall")
+    )
+    if rated := [f"{name} {summary[name]:.3f}" for name in measures if summary.get(name) is not None]:
+        yield line("Labels", ", ".join(rated))
     for note in summary["notes"]:
         yield line("Note", note)
     if folder:

@@ -1,4 +1,4 @@
-"""What workers count while a job runs. Tallies merge, and their size does not grow with the input."""
+"""What workers count while a job runs. Tallies merge, and their size does not grow with the rows."""
 
 import heapq
 import re
@@ -23,6 +23,7 @@ _VARYING = re.compile(r"'.*'|(?<!\w)\d+")
 class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     values: Counter[str] = field(default_factory=Counter)  # cells with a value, by column
+    shards: Counter[str] = field(default_factory=Counter)  # by key, if the job has several
     reasons: dict[str, Record] = field(default_factory=dict)  # the first rejection of each kind, with a count
     incidents: list[Record] = field(default_factory=list)  # the worst
     files: list[tuple[str, str]] = field(default_factory=list)  # the kind of record, and the file's name
@@ -36,6 +37,11 @@ class Tally:
     def add(self, kind: str, record: Record) -> None:
         if kind == "keys":
             self.counts.update({total: record.get(total, 0) for total in KEY_TOTALS}, models=1)
+            if record["id"] != record["key"]:
+                self.shards[record["key"]] += 1
+            if labels := record["labels"]:
+                self.counts.update(positives=sum(labels["anomalous"]), negatives=sum(labels["normal"]))
+                self.counts.update({name: labels[name] for name in ("true_alarms", "false_alarms")})
         elif kind == "rejected":
             self.counts["rejected"] += 1
             first = {name: record[name] for name in ("reason", "source", "row")}
@@ -46,6 +52,7 @@ class Tally:
     def merge(self, other: Self) -> None:
         self.counts.update(other.counts)
         self.values.update(other.values)
+        self.shards.update(other.shards)
         for kind, reason in other.reasons.items():
             self._add_reason(kind, reason)
         self._add_incidents(other.incidents)
@@ -56,7 +63,7 @@ class Tally:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        return cls(**content | {name: Counter(content[name]) for name in ("counts", "values")})
+        return cls(**content | {name: Counter(content[name]) for name in ("counts", "values", "shards")})
 
     def _add_reason(self, kind: str, reason: Record) -> None:
         if known := self.reasons.get(kind):

@@ -52,6 +52,12 @@ def _ends_in_totals(table: pa.Table) -> bool:
     return is_total and pc.sum(pc.equal(first, first[-1])).as_py() == 1
 
 
+def _fault(row: pyarrow.csv.InvalidRow) -> str:
+    lines = row.text.count("\n") + 1
+    hint = f", and spans {lines} lines: is a quote left open?" if lines > 1 else ""
+    return f"the header has {row.expected_columns} fields, but this row has {row.actual_columns}{hint}"
+
+
 class CsvParser:
     """`row` and `unfinished` are all that it remembers between blocks."""
 
@@ -82,14 +88,8 @@ class CsvParser:
         filled = self._filled(table)
         if filled is not None:
             table, rows = table.filter(filled), rows[filled]
-        width = len(self.dialect.names)
         rejected = [
-            unreadable(
-                self.source,
-                self.row + misfit.number - 1,
-                f"the header has {width} fields, but this row has {misfit.actual_columns}",
-                misfit.text.encode(),
-            )
+            unreadable(self.source, self.row + misfit.number - 1, _fault(misfit), misfit.text.encode())
             for misfit in misfits
             if misfit.text.replace(self.dialect.delimiter, "").strip()
         ]

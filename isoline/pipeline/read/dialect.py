@@ -59,7 +59,9 @@ def find_dialect(head: str, delimiter: str | None, skip_rows: int | None) -> Dia
 def _sniff(lines: list[str], delimiter: str | None) -> _Sniffed:
     import duckdb
 
-    sample = "".join(lines)
+    # One stray quote would hide all the lines after it. Many are fields with line breaks.
+    balanced = [line for line in lines if line.count('"') % 2 == 0]
+    sample = "".join(balanced if len(balanced) >= 0.9 * len(lines) else lines)
     sample = sample[: sample.find("\n", _SAMPLE_CHARACTERS) + 1 or None]
     options = "quote = '\"', comment = '', ignore_errors = true, null_padding = true"
     options += f", delim = {sql.literal(delimiter)}" if delimiter else ""

@@ -114,7 +114,10 @@ def _match(pattern: str) -> list[tuple[str, int]]:
         found = [file for file in inside if format_of(file[0]) and os.path.basename(file[0])[0] not in "._"]
     else:
         # A name with brackets in it is first of all a name.
-        found = list_files(escaped(pattern) if os.path.exists(pattern) else pattern)
+        literal = pattern
+        while literal and not os.path.exists(literal):
+            literal = os.path.dirname(literal)
+        found = list_files(escaped(literal) + pattern[len(literal) :])
     if not found:
         where = f" in {os.getcwd()}" if is_local(pattern) and not os.path.isabs(pattern) else ""
         raise JobError(f"source.path: no file matches {pattern}{where}")

@@ -70,9 +70,9 @@ def looks_like_times(column: pa.Array) -> bool:
     return any(2 * parse_times(values, style, "UTC").null_count < len(values) for style in styles)
 
 
-def doubtful_part(name: str, numbers: pa.Array) -> str | None:
+def doubtful_part(name: str, column: pa.Array, notation: Notation) -> str | None:
     """What a numeric column seems to be, if not a measurement: "time", "counter", "id" or "label"."""
-    values = numbers.drop_null().to_numpy()
+    values = parse_numbers(column, notation)[0].drop_null().to_numpy()
     values = values[np.isfinite(values)]
     if len(values) < 10:
         return None
@@ -83,7 +83,8 @@ def doubtful_part(name: str, numbers: pa.Array) -> str | None:
             return "time"
         if whole or np.allclose(steps, steps[0], rtol=0.01, atol=0):
             return "counter"
-    if whole and _ID_NAME.search(name):
+    padded = is_text(column) and pc.any(pc.match_substring_regex(column, r"^0\d+$")).as_py()
+    if whole and (padded or _ID_NAME.search(name)):
         return "id"
     if whole and _LABEL_NAME.search(name) and len(np.unique(values)) <= 10:
         return "label"

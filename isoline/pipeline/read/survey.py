@@ -72,19 +72,17 @@ def _check_names(layout: Layout, sample: Sample, parts: list[Part], source: Sour
     for setting, names in settings.items():
         for name in names:
             if name and name not in sample.names and not _appears_later(name, parts, source, layout):
-                raise _no_such_column(setting, name, sample, parts[0])
+                raise _no_such_column(setting, name, sample.names, parts[0])
     # Ignoring a column that is not there does no harm, unless it is a slip for one that is.
-    others = [
-        folded(name) for name in sample.names if name not in layout.named and not layout.is_ignored(name)
-    ]
+    others = [name for name in sample.names if name not in layout.named and not layout.is_ignored(name)]
     for name in spec.ignore:
         is_there = any(f"{folded(column)}.".startswith(f"{folded(name)}.") for column in sample.names)
-        if not is_there and difflib.get_close_matches(folded(name), others, 1, 0.7):
-            raise _no_such_column("ignore", name, sample, parts[0])
+        if not is_there and difflib.get_close_matches(folded(name), [*map(folded, others)], 1, 0.7):
+            raise _no_such_column("ignore", name, others, parts[0])
 
 
-def _no_such_column(setting: str, name: str, sample: Sample, part: Part) -> JobError:
-    advice = did_you_mean(name, sample.names)
+def _no_such_column(setting: str, name: str, columns: list[str], part: Part) -> JobError:
+    advice = did_you_mean(name, columns)
     if part.format == "csv" and advice.startswith("choose"):
         advice += " (if these are not its columns, set source.skip_rows or source.delimiter)"
     return JobError(f"{setting}: {part.name} has no column '{shortened(name)}'; {advice}")
@@ -165,7 +163,7 @@ def _doubts(layout: Layout, sample: Sample) -> dict[str, str]:
     if layout.spec.features:
         return {}
     parts = {
-        name: guess.doubtful_part(name, parse_numbers(sample.first[name], notation)[0])
+        name: guess.doubtful_part(name, sample.first[name], notation)
         for name, notation in layout.numeric.items()
         if name in sample.first and name != layout.spec.label
     }

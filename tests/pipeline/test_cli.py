@@ -1,0 +1,124 @@
+"""The commands, as a user types them."""
+
+import os
+import re
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from isoline.pipeline.cli import app
+from isoline.pipeline.errors import JobError
+from isoline.pipeline.jobfile import load_job
+from tests.pipeline.helpers import csv_text, isoline, make_events, records, run, write
+
+EVENTS = make_events(600, spike_at=500)
+JOB = "source: {path: a.csv}\nkey: machine\ntime: time\noutput: {path: out, scores: true}\n"
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_with_data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("a.csv", EVENTS)
+
+
+def command(*arguments):
+    """In this process, which has imported Beam already."""
+    return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+
+
+def test_help_and_version_import_nothing_heavy():
+    for flag, answer in ("--help", "scan"), ("--version", f"isoline {version('isoline')}"):
+        result = isoline(flag, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+        assert answer in result.stdout
+        assert not re.search(r"\| +(numpy|pyarrow|apache_beam|river|pydantic)\n", result.stderr)
+
+
+def test_a_mistake_is_one_line_and_a_failure():
+    result = isoline("run", write("job.yaml", JOB + "detector: {alarmrate: 1}"))
+    message = "isoline: job.yaml: detector.alarmrate: unknown setting; did you mean 'alarm_rate'?\n"
+    assert (result.returncode, result.stdout, result.stderr) == (2, "", message)
+
+
+def test_two_worker_processes_give_the_records_of_one():
+    result = isoline("run", write("job.yaml", JOB), "--direct_num_workers=2")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "600 in, 600 scored" in result.stdout
+    run("a.csv", "one", output={"scores": True})
+    assert len([*Path("out").glob("scores-*")]) == 2
+    for kind in "scores", "alarms", "incidents", "fits":
+        assert sorted(map(str, records("out", kind))) == sorted(map(str, records("one", kind)))
+
+
+def test_a_fault_in_a_worker_process_is_one_line():
+    write("a.csv", csv_text(EVENTS * 20).encode() + b"\xff\n")
+    result = isoline("run", write("job.yaml", JOB), "--direct_num_workers=2")
+    assert result.returncode == 2
+    assert re.fullmatch(
+        r"isoline: a\.csv: this is not utf-8 text: set source\.encoding.*utf-16\n", result.stderr
+    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_terminal_gets_a_progress_bar():
+    ours, theirs = os.openpty()
+    arguments = [sys.executable, "-m", "isoline", "run", write("job.yaml", JOB)]
+    with subprocess.Popen(
+        arguments, stdout=subprocess.DEVNULL, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ):
+        os.close(theirs)
+        shown = b""
+        with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):
+            while more := terminal.read(65536):
+                shown += more
+    assert b"Scored 600 of 600 rows" in shown
+
+
+def test_scan_writes_a_report_and_points_at_doubtful_features():
+    write(
+        "a.csv",
+        [event | {"order_id": i * 7919 % 1000, "anomaly": int(i == 500)} for i, event in enumerate(EVENTS)],
+    )
+    shown = command("scan", "a.csv", "--out", "here", "--key", "Machine", "--ignore", "flow rate")
+    assert "Features   temp, order_id, anomaly" in shown
+    assert "time (times)" in shown
+    assert "flow rate (ignored)" in shown
+    assert "order_id looks like an id" in shown
+    assert "anomaly looks like a label" in shown
+    assert Path("here/report.html").stat().st_size > 0
+
+
+def test_scan_names_flags_where_a_job_would_name_settings():
+    write("b.csv", "time,x\n01/02/2024,1\n")
+    with pytest.raises(JobError, match="set --time-format to day-first or month-first"):
+        command("scan", "b.csv", "--time", "time")
+    with pytest.raises(JobError, match=r"^--key: b\.csv has no column 'k'"):
+        command("scan", "b.csv", "--key", "k")
+    assert "none could alarm" in command("scan", "b.csv", "--time", "time", "--time-format", "day-first")
+
+
+def test_check_shows_the_columns_and_writes_nothing():
+    assert "Features   temp, flow rate" in command("check", write("job.yaml", JOB))
+    assert not Path("out").exists()
+    with pytest.raises(JobError, match="did you mean 'temp'"):
+        command("check", write("job.yaml", JOB + "features: [temps]"))
+
+
+def test_init_writes_a_job_that_runs_and_overwrites_none():
+    odd = {"a: #b": 1.5, "no": 2.5, "1e3": 3.5, "é\n{x}": 4.5}
+    write("my data.jsonl", [event | odd | {"row": i, "label": 0} for i, event in enumerate(EVENTS)])
+    command("init", "my data.jsonl")
+    job = load_job(Path("job.yaml"))
+    assert (job.time, job.label, job.features) == ("time", "label", ("temp", "flow rate", *odd))
+    assert "# key: machine" in Path("job.yaml").read_text("utf-8")
+    assert "600 scored" in command("run", "job.yaml")
+    with pytest.raises(JobError, match="File exists"):
+        command("init", "a.csv")
+
+
+def test_the_demo_job_leaves_its_label_out_of_the_features():
+    shown = command("check", str(Path(__file__).parents[2] / "configs/shuttle.yaml"))
+    assert "Features   f1, f2, f3, f4, f5, f6, f7, f8, f9\n" in shown

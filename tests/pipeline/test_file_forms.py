@@ -1,0 +1,233 @@
+"""A file as people save it gives the clean file's events, or a message that names the cause."""
+
+import bz2
+import gzip
+import lzma
+import unicodedata
+from datetime import UTC, datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
+
+import pytest
+import zstandard
+
+from isoline.pipeline.errors import JobError
+from tests.pipeline.helpers import csv_text, make_events, read, write
+
+EVENTS = make_events()
+CLEAN = csv_text(EVENTS)
+HEADER, *LINES = CLEAN.splitlines(keepends=True)
+BODY = "".join(LINES)
+
+
+def timed(pattern):
+    return csv_text(EVENTS, ";", time=lambda moment: moment.strftime(pattern))
+
+
+def grouped(delimiter, thousands, decimal):
+    marks = str.maketrans({",": thousands, ".": decimal})
+    return csv_text(EVENTS, delimiter, number=lambda value: f'"{value:,}"'.translate(marks))
+
+
+FORMS = {
+    "clean": CLEAN,
+    "semicolons": csv_text(EVENTS, ";"),
+    "tabs": csv_text(EVENTS, "\t"),
+    "bars": csv_text(EVENTS, "|"),
+    "decimal commas": csv_text(EVENTS, ";", number=lambda value: str(value).replace(".", ",")),
+    "quoted decimal commas": grouped(",", "", ","),
+    "thousands commas": grouped(",", ",", "."),
+    "thousands points": grouped(";", ".", ","),
+    "thousands spaces": grouped(";", "\u00a0", ","),
+    "exponents": csv_text(EVENTS, number=lambda value: f"{value:.6E}"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 9),
+    "no last line end": CLEAN.rstrip(),
+    "title": "Pump data, March\n\n" + CLEAN,
+    "title padded by a spreadsheet": "Pump data,,,\n,,,\n" + CLEAN,
+    "title above semicolons": "Pumps, valves, and more\n" + csv_text(EVENTS, ";"),
+    "export details": "Exported,2024-04-01\nBy,ops\n\n" + CLEAN,
+    "comment": "# made by logger 2\n" + CLEAN,
+    "Excel's sep line": "sep=;\n" + csv_text(EVENTS, ";"),
+    "empty rows": "\n" + HEADER + "\n" + "".join(LINES[:9]) + "\n  \n,,,\n" + "".join(LINES[9:]) + ",,,\n\n",
+    "header case and spaces": " TIME, Machine ,temp,flow rate\n" + BODY,
+    "spaces after delimiters": CLEAN.replace(",", ", "),
+    "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "empty last column": CLEAN.replace("\n", ",\n"),
+    "quoted line breaks": HEADER.replace("\n", ",note\n") + BODY.replace("\n", ',"a, ""b""\nc"\n'),
+    "stray quotes": HEADER.replace("\n", ",note\n") + BODY.replace("\n", ',5" pipe\n'),
+    "columns in reverse": csv_text([dict(reversed(event.items())) for event in EVENTS]),
+    "ISO without a zone": timed("%Y-%m-%d %H:%M:%S"),
+    "ISO with Z and a fraction": timed("%Y-%m-%dT%H:%M:%S.%f000Z"),
+    "ISO with an offset": csv_text(
+        EVENTS, time=lambda t: t.astimezone(timezone(timedelta(hours=-5))).isoformat()
+    ),
+    "ISO with and without a zone": CLEAN.replace("+00:00", "", 9),
+    "ISO basic": timed("%Y%m%dT%H%M%SZ"),
+    "UTC in words": timed("%Y-%m-%d %H:%M:%S UTC"),
+    "digits only": timed("%Y%m%d%H%M%S"),
+    "epoch seconds": csv_text(EVENTS, time=lambda moment: int(moment.timestamp())),
+    "epoch seconds with a fraction": csv_text(EVENTS, time=datetime.timestamp),
+    "epoch milliseconds": csv_text(EVENTS, time=lambda moment: int(moment.timestamp()) * 1000),
+    "day first": timed("%d/%m/%Y %H:%M:%S"),
+    "day first with dots and short years": timed("%d.%m.%y %H:%M:%S"),
+    "month first": timed("%m/%d/%Y %H:%M:%S"),
+    "month first with AM and PM": timed("%m/%d/%Y %I:%M:%S %p"),
+    "year first with slashes": timed("%Y/%m/%d %H:%M:%S"),
+    "month names": timed("%d %b %Y %H:%M:%S"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_csv_form_gives_the_clean_events(tmp_path, form):
+    assert read(write(tmp_path / "data.csv", FORMS[form])) == (EVENTS, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "pack"),
+    [
+        ("a.csv.gz", gzip.compress),
+        ("a.csv.bz2", bz2.compress),
+        ("a.csv.xz", lzma.compress),
+        ("a.csv.zst", zstandard.compress),
+        ("DATA.CSV", bytes),
+        ("my data [2]/données.txt", bytes),
+    ],
+)
+def test_names_and_compression(tmp_path, name, pack):
+    assert read(write(tmp_path / name, pack(CLEAN.encode()))) == (EVENTS, [])
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "setting"),
+    [
+        (CLEAN.encode("utf-16"), "source.encoding", {"encoding": "utf-16"}),
+        (("Größe\n" + CLEAN).encode("cp1252"), "source.encoding", {"encoding": "cp1252"}),
+        (csv_text(EVENTS, "~"), "source.delimiter", {"delimiter": "~"}),
+        ("a,b,c,d\n" + CLEAN, "source.skip_rows", {"skip_rows": 1}),
+        (timed("%H:%M:%S on %j of %Y"), "source.time_format", {"time_format": "%H:%M:%S on %j of %Y"}),
+        (
+            csv_text(EVENTS, time=lambda moment: moment.timestamp() / 86400 + 25569),
+            "source.time_format to spreadsheet",
+            {"time_format": "spreadsheet"},
+        ),
+    ],
+    ids=["UTF-16", "cp1252", "odd delimiter", "two headers", "odd times", "spreadsheet days"],
+)
+def test_the_setting_that_a_message_names_resolves_it(tmp_path, content, message, setting):
+    path = write(tmp_path / "data.csv", content)
+    with pytest.raises(JobError, match=message):
+        read(path)
+    assert read(path, setting) == (EVENTS, [])
+
+
+@pytest.mark.parametrize(("order", "pattern"), [("day-first", "%d/%m/%Y"), ("month-first", "%m/%d/%Y")])
+def test_dates_that_fit_both_orders_are_not_guessed(tmp_path, order, pattern):
+    early = EVENTS[:20]
+    path = write(tmp_path / "a.csv", csv_text(early, time=lambda time: time.strftime(pattern + " %H:%M:%S")))
+    with pytest.raises(JobError, match=r"ambiguous: set source\.time_format to day-first or month-first"):
+        read(path)
+    assert read(path, {"time_format": order})[0] == early
+
+
+def test_a_date_far_down_the_file_tells_the_order(tmp_path):
+    text = "time,machine,x\n" + "03/01/2024,a,1\n" * 30_000 + "03/13/2024,a,1\n"
+    events, rejected = read(write(tmp_path / "a.csv", text))
+    assert (events[0]["time"], rejected) == (datetime(2024, 3, 1, tzinfo=UTC), [])
+
+
+def test_a_comma_before_three_digits_is_not_guessed(tmp_path):
+    path = write(tmp_path / "a.csv", "machine;x\na;1,234\na;12\n")
+    with pytest.raises(JobError, match=r"'1,234'.*source\.decimal"):
+        read(path, time=None)
+    assert read(path, {"decimal": ","}, time=None)[0][0]["x"] == 1.234
+    assert read(path, {"decimal": "."}, time=None)[0][0]["x"] == 1234
+
+
+@pytest.mark.parametrize(
+    ("other", "x", "value"), [("0,5", "1.234", 1234), ("0,5", "1,234", 1.234), ("0.5", "1,234", 1234)]
+)
+def test_other_columns_tell_the_decimal_mark(tmp_path, other, x, value):
+    path = write(tmp_path / "a.csv", f"machine;other;x\na;{other};{x}\na;{other};12\n")
+    assert read(path, time=None)[0][0] == {"machine": "a", "other": 0.5, "x": value}
+
+
+def test_decimal_commas_in_two_columns_are_not_taken_for_delimiters(tmp_path):
+    text = "time;value\n" + "".join(f"2024-03-01 10:{minute:02};1,{minute}5\n" for minute in range(9))
+    assert read(write(tmp_path / "a.csv", text), key=None)[0][2]["value"] == 1.25
+
+
+@pytest.mark.parametrize("text", ["2024-07-01 12:00", "01.07.2024 12:00", "1 Jul 2024 12:00"])
+def test_a_time_without_a_zone_is_in_the_job_s_zone(tmp_path, text):
+    path = write(tmp_path / "a.csv", f"time,x\n{text},1\n2024-07-01T12:00Z,1\n")
+    events, _ = read(path, {"time_format": "day-first"}, key=None, detector={"timezone": "Europe/Paris"})
+    assert [event["time"] for event in events] == [
+        datetime(2024, 7, 1, 12, tzinfo=zone) for zone in (ZoneInfo("Europe/Paris"), UTC)
+    ]
+
+
+@pytest.mark.parametrize("gap", ["", " ", "NA", "n/a", "#N/A", "null", "NULL", "None", "-", "?"])
+def test_spellings_of_a_gap_are_missing_values(tmp_path, gap):
+    events = [EVENTS[0] | {"temp": gap}, *EVENTS[1:]]
+    assert read(write(tmp_path / "a.csv", events)) == ([EVENTS[0] | {"temp": None}, *EVENTS[1:]], [])
+
+
+def test_keys_stay_text_and_equal_looking_keys_are_equal(tmp_path):
+    keys = ["007", "7", "7.0", "NA", "null", " 7 ", "Zürich", unicodedata.normalize("NFD", "Zürich")]
+    events, _ = read(write(tmp_path / "a.csv", [{"machine": key, "x": 1} for key in keys]), time=None)
+    assert [event["machine"] for event in events] == [*keys[:5], "7", "Zürich", "Zürich"]
+
+
+def test_features_match_the_job_whatever_their_case_and_spaces(tmp_path):
+    path = write(tmp_path / "a.csv", "time,machine,TEMP , Flow_Rate\n" + BODY)
+    assert read(path, features=["temp", "flow rate"]) == (EVENTS, [])
+
+
+def test_columns_that_differ_only_in_case_stay_apart(tmp_path):
+    path = write(tmp_path / "a.csv", "T,t\n1,2\n3,\n")
+    assert read(path, key=None, time=None)[0] == [{"T": 1, "t": 2}, {"T": 3, "t": None}]
+    assert read(path, key=None, time=None, features=["t"])[0] == [{"t": 2}, {"t": None}]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_integers_may_turn_into_fractions_far_down(tmp_path, name):
+    events, rejected = read(write(tmp_path / name, [{"x": 1}] * 200_000 + [{"x": 1.5}]), key=None, time=None)
+    assert (events[-1], len(events), rejected) == ({"x": 1.5}, 200_001, [])
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_column_that_starts_empty_becomes_a_feature_only_if_numbers_come(tmp_path, name):
+    nothing = "" if name == "a.csv" else None
+    rows = [{"x": 1, "late": nothing, "remark": nothing}] * 100_000 + [{"x": 1, "late": 2.5, "remark": "hot"}]
+    events, rejected = read(write(tmp_path / name, rows), key=None, time=None)
+    assert (events[-1], rejected) == ({"x": 1, "late": 2.5}, [])
+
+
+def test_files_of_one_glob_may_differ_in_order_case_dialect_and_format(tmp_path):
+    write(tmp_path / "1.csv", EVENTS[:15])
+    write(
+        tmp_path / "2.csv",
+        csv_text([dict(reversed(event.items())) for event in EVENTS[15:30]], ";").replace("temp", "Temp"),
+    )
+    write(tmp_path / "3.csv", "")
+    write(tmp_path / "4.jsonl", EVENTS[30:45])
+    write(tmp_path / "5.parquet", EVENTS[45:])
+    assert read(str(tmp_path / "*")) == (EVENTS, [])
+    write(tmp_path / "_SUCCESS", "")
+    assert read([str(tmp_path), str(tmp_path / "1.csv")]) == (EVENTS, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("1.5,2\n2.5,3\n3.5,4\n", {"column1": 1.5, "column2": 2}),
+        ("0,1\n2.5,3\n3.5,4\n", {"0": 2.5, "1": 3}),
+        (",value\n0,2.5\n1,3.5\n", {"column1": 0, "value": 2.5}),
+        ("value\n2.5\n3.5\n", {"value": 2.5}),
+        ("day,400.5,401.5\n2024-01-01,2,3\n2024-01-02,4,5\n", {"400.5": 2, "401.5": 3}),
+    ],
+    ids=["no header", "numbered header", "unnamed index", "one column", "wavelengths"],
+)
+def test_the_first_row_of_data_is_found(tmp_path, text, first):
+    assert read(write(tmp_path / "a.csv", text), key=None, time=None)[0][0] == first

@@ -1,0 +1,106 @@
+"""A mistake in a job file gets one line with the field and the fix."""
+
+import json
+from importlib import resources
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from isoline.pipeline.errors import JobError
+from isoline.pipeline.job import Job
+from isoline.pipeline.jobfile import load_job
+from isoline.pipeline.runners import pipeline_options
+from tests.pipeline.helpers import write
+
+SOURCE = "source: {path: a.csv}\n"
+SCHEMA = json.loads((resources.files("isoline") / "job.schema.json").read_bytes())
+CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
+
+
+def load(tmp_path, text):
+    return load_job(Path(write(tmp_path / "job.yaml", text)))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "a job is a set of sections"),
+        ("a,b\n1,2\n", "use `isoline scan`"),
+        ("key: a\n", "source: add this setting"),
+        ("sorce: {path: a.csv}\n", "sorce: unknown setting; did you mean 'source'?"),
+        ("source: a.csv\n", "source: should be a section"),
+        ("source: {path: a.csv, dataset: Shuttle}\n", "source: set exactly one of"),
+        ("source: {path: a.csv, encoding: hex}\n", "source.encoding: 'hex' is not an encoding"),
+        ("source: {path: a.csv, time_format: dmy}\n", "source.time_format: use one of"),
+        ("source: {kafka: {topic: t, server: s}}\n", "source.kafka.server: unknown setting; did you mean"),
+        (
+            SOURCE + "detector: {alarmrate: 0.1}\n",
+            "detector.alarmrate: unknown setting; did you mean 'alarm_rate'",
+        ),
+        (SOURCE + "alarm_rate: 0.1\n", "alarm_rate: unknown setting; it belongs under detector"),
+        (
+            SOURCE + "detector: {alarm_rate: 5}\n",
+            "detector.alarm_rate: should be less than or equal to 0.5, not 5",
+        ),
+        (SOURCE + "features: temp\n", "features: should be a list"),
+        (SOURCE + "key: 7\n", "key: should be text (put it in quotes)"),
+        (SOURCE + "output: {format: csv}\n", "output.format: should be 'jsonl' or 'parquet'"),
+        (SOURCE + "key: a\nkey: b\n", "key: set twice, again on line 3"),
+        (SOURCE + "detector:\n\tseed: 1\n", "line 3: not valid YAML"),
+        (SOURCE + "key: !!python/name:os.getcwd\n", "line 2: not valid YAML"),
+        (SOURCE + "key: !!int x\n", "not valid YAML"),
+        (SOURCE + "classifier: {}\n", "label: a classifier learns from labels"),
+        (SOURCE + "classifier: {}\nlabel: y\ndetector: {}\n", "detector: a job with a classifier"),
+        (SOURCE + "drift: {window: 1h}\n", "set time"),
+        (SOURCE.encode() + b"# \xe9\n", "not YAML text in UTF-8"),
+    ],
+)
+def test_a_mistake_names_the_field_and_the_fix(tmp_path, text, message):
+    with pytest.raises(JobError) as raised:
+        load(tmp_path, text)
+    assert str(raised.value).startswith(str(tmp_path / "job.yaml"))
+    assert message in str(raised.value)
+    assert "\n" not in str(raised.value)
+
+
+def test_yaml_values_mean_what_they_look_like(tmp_path):
+    job = load(tmp_path, SOURCE + "key: no\nkeep: [on, 007, 2024-01-31]\ndetector: {alarm_rate: 1e-4}\n")
+    assert (job.key, job.keep, job.detector.alarm_rate) == ("no", ("on", "007", "2024-01-31"), 1e-4)
+
+
+def test_a_section_with_every_line_commented_out_has_its_defaults(tmp_path):
+    job = load(tmp_path, SOURCE + "detector:\n  # seed: 1\noutput:\nkeep:\ndrift:\n")
+    assert job.model_dump() == load(tmp_path, SOURCE).model_dump()
+    assert load(tmp_path, SOURCE + "drift: null\n").drift is None
+    assert load(tmp_path, SOURCE + "label: y\nclassifier:\n").classifier is not None
+
+
+def test_the_shipped_schema_is_current():
+    assert Job.model_json_schema() == SCHEMA, "run: isoline schema > isoline/job.schema.json"
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
+def test_configs_fit_the_model_and_the_schema(path):
+    assert load_job(path).source
+    jsonschema.validate(yaml.safe_load(path.read_bytes()), SCHEMA)
+
+
+def test_the_schema_refuses_a_misspelt_setting():
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"source": {"path": "a.csv"}, "detector": {"alarmrate": 0.1}}, SCHEMA)
+
+
+def test_beam_flags_override_the_job_and_mistakes_are_refused():
+    options = pipeline_options(
+        {"direct_num_workers": 3, "experiments": ["a", "b"]}, ["--direct_num_workers=2"]
+    )
+    given = {"direct_num_workers": 2, "direct_running_mode": "multi_processing", "experiments": ["a", "b"]}
+    assert options.get_all_options(drop_default=True) == given
+    with pytest.raises(JobError, match="did you mean 'direct_num_workers'"):
+        pipeline_options({}, ["--direct_num_worker=2"])
+    with pytest.raises(JobError, match="direct_num_workers: invalid int"):
+        pipeline_options({"direct_num_workers": "two"}, [])
+    with pytest.raises(JobError, match=r"unexpected argument 'second\.yaml'"):
+        pipeline_options({}, ["second.yaml"])
