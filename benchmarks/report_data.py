@@ -7,15 +7,15 @@ START = np.datetime64("2026-03-02T00:00:00", "s")
 STEP = np.timedelta64(30, "s")
 # The share of the way through, the length in events, and how far each feature moves.
 FAULTS = (
-    (0.62, 70, {"vibration": 2.6, "temperature": 7.0}),
-    (0.64, 40, {"pressure": -1.5}),
+    (0.62, 70, {"vibration": 2.6, "pressure": -1.2}),
+    (0.64, 40, {"temperature": 9.0}),
     (0.35, 25, {"current": 7.0}),
-    (0.85, 12, {"temperature": 9.0}),
+    (0.85, 12, {"pressure": 1.5}),
 )
 
 
 def pumps(keys: int, events: int, seed: int = 0) -> pa.Table:
-    """`events` rows for each pump. The first four pumps from the third on each have one of `FAULTS`."""
+    """`events` rows for each pump. Pump 3 has the first of `FAULTS`, pump 4 the second, and so on."""
     rng = np.random.default_rng(seed)
     days = np.arange(events)[:, None] / 2880 + rng.uniform(size=keys)
     load = 0.25 * np.sin(2 * np.pi * days) + rng.normal(size=(events, keys))

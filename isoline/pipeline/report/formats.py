@@ -47,7 +47,13 @@ def percent(share: float | None) -> str:
 
 
 def ratio(value: float | None) -> str:
-    return MISSING if value is None else f"{value:.3f}"
+    """
+    >>> ratio(1), ratio(0.4567), ratio(0.00021)
+    ('1.000', '0.457', '0.00021')
+    """
+    if value is None:
+        return MISSING
+    return f"{value:.{max(3, 1 - _magnitude(value or 1))}f}"
 
 
 def moment(time: str) -> str:

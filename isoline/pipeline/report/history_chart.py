@@ -136,11 +136,12 @@ def _score_strip(outline: Outline, is_classifier: bool) -> _Strip:
 
 def _feature_strips(stream: Stream, outline: Outline, most: int) -> list[_Strip]:
     strips = []
+    edge = {"width": 0.7, "color": "#9dbbda"}  # It keeps a spike in one narrow step visible.
     for name, values in list(outline.features.items())[:most]:
         low, mean, high = rounded(values)
         traces = [
-            _steps(low, width=0) | {"hovertemplate": "min %{y}<extra></extra>"},
-            _steps(high, width=0)
+            _steps(low, **edge) | {"hovertemplate": "min %{y}<extra></extra>"},
+            _steps(high, **edge)
             | {
                 "hovertemplate": "max %{y}<extra></extra>",
                 "fill": "tonexty",

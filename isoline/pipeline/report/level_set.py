@@ -20,7 +20,7 @@ from isoline.pipeline.report.results import Results
 from isoline.pipeline.report.stream import Incident, Stream
 
 _GRID, _DOTS, _INCIDENTS, _HEIGHT = 48, 250, 40, 250
-_REACH = 2  # widths of the sample: an incident beyond that is drawn at the edge
+_REACH = 2.5  # widths of the bulk: an incident beyond that is drawn at the edge
 
 
 class _Feature(NamedTuple):
@@ -31,6 +31,7 @@ class _Feature(NamedTuple):
 
     name: str
     sample: Floats
+    weights: Floats
     follow: float
     baseline: float
     is_residual: bool
@@ -45,15 +46,19 @@ class _Feature(NamedTuple):
                 return cause["observed"] + self.follow * (self.baseline - cause["expected"])
         return usual
 
+    def bulk(self) -> Floats:
+        """The range of 99% of events. It takes the weights, since the reservoir favours the tails."""
+        return np.nanquantile(self.sample, [0.005, 0.995], weights=self.weights, method="inverted_cdf")
+
     def surroundings(self) -> Floats:
-        low, high = np.nanquantile(self.sample, [0.01, 0.99])
-        width = high - low or abs(high) / 10 or 1.0
+        low, high = self.bulk()
+        width = high - low or np.nanstd(self.sample) or abs(high) / 10 or 1.0
         return np.linspace(low - _REACH * width, high + _REACH * width, _GRID)
 
     def grid(self, places: list[float], normal: Flags) -> Floats:
-        """Covers the sample, the `normal` part of `surroundings`, and the `places` within them."""
+        """Covers the bulk, the `normal` part of `surroundings`, and the `places` within them."""
         around = self.surroundings()
-        ends = np.concatenate([np.nanquantile(self.sample, [0.01, 0.99]), around[normal], places])
+        ends = np.concatenate([self.bulk(), around[normal], places])
         low, high = ends.clip(around[0], around[-1])[[ends.argmin(), ends.argmax()]]
         margin = 1.5 * (around[1] - around[0])
         return np.linspace(low - margin, high + margin, _GRID)
@@ -135,7 +140,9 @@ def _most_relevant(detector: LevelSetDetector, stream: Stream) -> list[_Feature]
         column = places[name]
         follow, baseline = follows[column], float(state["tracks"][LEVEL, column])
         sample = values[:, column] + follow * (baseline - values[:, column] + fit.sample["gaps"][:, column])
-        features.append(_Feature(name, sample, follow, baseline, bool(options["seasonality"])))
+        features.append(
+            _Feature(name, sample, fit.sample["weight"], follow, baseline, bool(options["seasonality"]))
+        )
     return features
 
 

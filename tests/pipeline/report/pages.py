@@ -16,7 +16,7 @@ from isoline.pipeline.run import run_job
 PUMPS = {"key": "pump", "time": "time", "label": "fault"}
 MARKUP_KEY = '</script><img src=x onerror="document.title=1">'
 MARKUP_FEATURE = "<b>$x^2$</b> %{y} &amp; {{ 7*7 }}"
-FOREIGN_KEY, FOREIGN_FEATURE = "ポンプ مضخة", "Температура °C"
+FOREIGN_KEY, FOREIGN_FEATURE = "ポンプ مضخة", "Давление"
 
 
 class Page(HTMLParser):
@@ -66,4 +66,4 @@ def captions(figure):
 def with_odd_names(table):
     keys = {"pump-3": MARKUP_KEY, "pump-4": FOREIGN_KEY}
     table = table.set_column(1, "pump", [[keys.get(key, key) for key in table["pump"].to_pylist()]])
-    return table.rename_columns({"vibration": MARKUP_FEATURE, "temperature": FOREIGN_FEATURE})
+    return table.rename_columns({"vibration": MARKUP_FEATURE, "pressure": FOREIGN_FEATURE})

@@ -61,7 +61,7 @@ def test_each_incident_is_listed_once_by_severity(out, page):
 
 def test_a_keys_history_shows_its_data_with_the_cause_first(out, page):
     figure = page.keys[0]["figures"]["history"]
-    assert [caption.split()[0] for caption in captions(figure)[:3]] == ["Score", "vibration", "temperature"]
+    assert [caption.split()[0] for caption in captions(figure)[:3]] == ["Score", "vibration", "pressure"]
     score, low, high = (trace["y"] for trace in figure["data"][:3])
     vibration = TABLE["vibration"].to_numpy()[2::4]
     assert (min(low), max(high)) == pytest.approx((vibration.min(), vibration.max()), abs=0.01)
@@ -96,14 +96,14 @@ def test_the_contour_is_the_models_and_leaves_the_incident_outside(out, page):
     figure = page.keys[0]["figures"]["level-set"]
     assert [figure["layout"][axis]["title"]["text"] for axis in ("xaxis", "yaxis")] == [
         "vibration",
-        "temperature",
+        "pressure",
     ]
     edge, _, _, incidents = figure["data"]
     saved = next(each["model"] for each in Results(str(out)).records("models") if each["key"] == "pump-3")
     detector = KeyMonitor.from_bytes(saved).detector
-    corner = detector.score_one({"vibration": edge["x"][3], "temperature": edge["y"][-2]})
+    corner = detector.score_one({"vibration": edge["x"][3], "pressure": edge["y"][-2]})
     assert edge["z"][-2][3] == pytest.approx(min(corner, 12), abs=0.05)
-    assert score_at(figure, 2.25, 61) < edge["contours"]["value"] == 3
+    assert score_at(figure, 2.25, 5.4) < edge["contours"]["value"] == 3
     assert score_at(figure, incidents["x"][0], incidents["y"][0]) > 3
 
 
@@ -186,7 +186,7 @@ def test_keys_with_no_timeline_are_drawn_from_their_alarms(tmp_path, monkeypatch
     figure = report(out).keys[1]["figures"]["history"]
     alarms = [record for record in records(out, "alarms") if record["key"] == "pump-4"]
     assert sorted(figure["data"][0]["x"]) == [alarm["time"][:19] for alarm in alarms]
-    assert captions(figure)[1].startswith("pressure at its alarms")
+    assert captions(figure)[1].startswith("temperature at its alarms")
 
 
 def test_the_key_with_the_worst_incident_keeps_its_history_beside_one_with_more_alarms(tmp_path, monkeypatch):
