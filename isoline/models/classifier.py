@@ -127,6 +127,7 @@ class KernelClassifier(Saveable, base.Classifier):
 
     def _start(self, options: ClassifierOptions, state: State | None) -> None:
         vars(self).update(options)  # river reads the arguments back by name.
+        self.categorical = list(options.categorical)  # river cannot inspect an empty tuple.
         self._options = options
         self._signs: dict[Any, int] = {}
         self._features = Features(

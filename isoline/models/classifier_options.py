@@ -9,7 +9,8 @@ from isoline.models.options import ContextOptions, KernelOptions
 Loss = Literal["hinge", "squared_hinge", "least_squares", "logistic"]
 
 _NO_LABEL = {"", "none", "null", "nan", "na", "n/a", "<na>"}
-_SIGNS = dict.fromkeys(("true", "yes", "1", "+1"), 1) | dict.fromkeys(("false", "no", "0", "-1"), -1)
+_SYNONYMS = {"true": "1", "yes": "1", "+1": "1", "false": "0", "no": "0"}
+_SIGNS = {"1": 1, "0": -1, "-1": -1}
 
 
 class ClassifierOptions(KernelOptions, ContextOptions):
@@ -28,10 +29,8 @@ def label_sign(label: Any, positive: bool | int | str | None = None) -> int:
     (1, -1, 0, 1)
     """
     text = _spelling(label)
-    if positive is not None:
-        wanted = _spelling(positive)
-        if text == wanted or (text in _SIGNS and {text, wanted} in ({"true", "1"}, {"false", "0"})):
-            return 1
+    if positive is not None and label is not None and text == _spelling(positive):
+        return 1
     if text in _NO_LABEL:
         return 0
     if positive is not None:
@@ -45,4 +44,5 @@ def label_sign(label: Any, positive: bool | int | str | None = None) -> int:
 
 
 def _spelling(label: Any) -> str:
-    return str(label).strip().lower().removesuffix(".0")
+    text = str(label).strip().lower().removesuffix(".0")
+    return _SYNONYMS.get(text, text)
