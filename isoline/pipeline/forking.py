@@ -55,6 +55,7 @@ def forked_workers(count: int) -> Iterator[None]:
 
     def stop(*_: Any) -> None:
         stopping.set()
+        threading.excepthook = _say_nothing
         for process, _pipe in workers:
             process.kill()
 
@@ -76,10 +77,15 @@ def forked_workers(count: int) -> Iterator[None]:
 def _work(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends us.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.excepthook = _say_nothing
     logging.disable()  # Exceptions go to the parent, which reports them once.
     _, harness, _ = sdk_worker_main.create_harness(pipe.recv())
     harness.run()
     os._exit(0)
+
+
+def _say_nothing(_: Any) -> None:
+    """Beam's threads each print a traceback when the process at the other end goes."""
 
 
 def _exit_with_parent() -> None:

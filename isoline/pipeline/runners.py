@@ -124,6 +124,8 @@ def execute(pipeline: beam.Pipeline, wait: bool = True) -> Any:
                 result.wait_until_finish()
             return result
     except Exception as error:
+        if str(error).startswith("KeyboardInterrupt"):  # Beam wraps it when it falls inside a step.
+            raise KeyboardInterrupt from None
         if faults := _OUR_FAULTS.findall(f"{type(error).__name__}: {error}"):
             raise JobError(faults[-1]) from None
         raise

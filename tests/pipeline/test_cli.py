@@ -80,13 +80,13 @@ def test_a_terminal_gets_a_progress_bar():
 def test_scan_writes_a_report_and_points_at_doubtful_features():
     write(
         "a.csv",
-        [event | {"order_id": i * 7919 % 1000, "anomaly": int(i == 500)} for i, event in enumerate(EVENTS)],
+        [event | {"line": i, "anomaly": int(i == 500)} for i, event in enumerate(EVENTS)],
     )
     shown = command("scan", "a.csv", "--out", "here", "--key", "Machine", "--ignore", "flow rate")
-    assert "Features   temp, order_id, anomaly" in shown
+    assert "Features   temp, line, anomaly" in shown
     assert "time (times)" in shown
     assert "flow rate (ignored)" in shown
-    assert "order_id looks like an id" in shown
+    assert "line looks like a row counter" in shown
     assert "anomaly looks like a label" in shown
     assert Path("here/report.html").stat().st_size > 0
 

@@ -34,7 +34,10 @@ def test_shuffled_files_score_as_a_loop_over_each_key_would(tmp_path, name):
 
 
 def test_the_summary_accounts_for_every_row_and_column(tmp_path):
-    rows = [event | {"line": i, "state": "on", "order": f"0{i}"} for i, event in enumerate(EVENTS)]
+    rows = [
+        event | {"unit_id": i * 7919 % 1000, "state": "on", "order": f"0{i}"}
+        for i, event in enumerate(EVENTS)
+    ]
     rows[5] |= {"temp": "hot"}
     rows[6] |= {"temp": "cold"}
     rows[7] |= {"temp": math.inf}
@@ -56,10 +59,12 @@ def test_the_summary_accounts_for_every_row_and_column(tmp_path):
         "row": 7,
         "count": 2,
     }
-    assert summary["features"] == ["temp", "flow rate", "line"]
+    assert summary["features"] == ["temp", "flow rate", "unit_id"]
     assert summary["left_out"] == {"state": "text, such as 'on'"}
     assert summary["missing_cells"] == {"temp": 1}
-    assert summary["notes"] == ["line looks like a row counter, but is a feature: ignore it"]
+    assert summary["notes"] == [
+        "unit_id looks like an id, but is a feature: name it as key, keep it or ignore it"
+    ]
     alarms = records(out, "alarms")
     spike = max(alarms, key=lambda alarm: alarm["score"])
     assert (spike["row"], spike["order"], spike["causes"][0]["feature"]) == (902, "0900", "temp")
