@@ -96,6 +96,11 @@ def test_a_slip_in_ignore_does_not_leave_the_column_in(tmp_path):
     assert read(path, ignore=["humidity"])[0] == EVENTS
 
 
+def test_a_direction_must_name_a_feature(tmp_path):
+    with pytest.raises(JobError, match=r"detector\.direction: 'Temp' is not a feature; did you mean 'temp'"):
+        read(write(tmp_path / "a.csv", EVENTS), detector={"direction": {"Temp": "up"}})
+
+
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(
     st.lists(st.tuples(st.text('a,"\n é', min_size=1), st.text('b,"\n')), min_size=1, max_size=12),

@@ -39,6 +39,7 @@ def survey(job: Job) -> Survey:
     _check_names(layout, sample, parts, source)
     layout = _with_columns(layout, sample, source.decimal is None)
     _check_features(layout, sample, parts[0])
+    _check_directions(job, layout)
     if (time := layout.spec.time) in sample.cells:
         further = _cells_of(time, parts, source, layout)
         layout = replace(
@@ -156,6 +157,14 @@ def _check_features(layout: Layout, sample: Sample, part: Part) -> None:
             f"{part.name} has no numeric column to score ({reasons or 'it has only ' + listed(sample.names)})"
             + (advice if part.format == "csv" else "")
         )
+
+
+def _check_directions(job: Job, layout: Layout) -> None:
+    features = (*(job.features or layout.features), *layout.undecided)
+    for name in job.detector.direction or ():
+        if name not in features:
+            advice = did_you_mean(str(name), features)
+            raise JobError(f"detector.direction: {name!r:.60} is not a feature; {advice}")
 
 
 def _doubts(layout: Layout, sample: Sample) -> dict[str, str]:
