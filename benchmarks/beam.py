@@ -128,7 +128,7 @@ def dict_rows(scale: int, repeats: int) -> Iterator[Row]:
 
 def stream_rows(scale: int, repeats: int) -> Iterator[Row]:
     history = 3000 * BUNDLE
-    events = dicts(10 * BUNDLE * scale, BUNDLE, first=history)
+    events = dicts(5 * BUNDLE * scale, BUNDLE, first=history)
     # The peer's first bundle builds its trees, so that one is left out of its rate.
     first, three = (
         size / stream_rate(keyed_rows(events[:size]), lambda: AnomalyDetection(HalfSpaceTrees()), 1)

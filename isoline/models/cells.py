@@ -144,7 +144,7 @@ def label_signs(column: Column, spec: EventSpec, problems: Problems) -> np.ndarr
 def carried(cells: Cells) -> Column:
     """A field that is only copied into records."""
     if not isinstance(cells, pa.Array):
-        return objects(cells if set(map(type, cells)) <= {str, type(None)} else [*map(plain, cells)])
+        return objects([*map(plain, cells)])
     kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return cells

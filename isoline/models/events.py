@@ -16,7 +16,7 @@ from isoline.models import cells
 from isoline.models.blocks import STAMP, Block, Column, join, objects
 from isoline.models.cells import Cells, Problems
 from isoline.models.options import MAX_FEATURES
-from isoline.models.records import Record, carried_name, rejection
+from isoline.models.records import Record, carried_name, plain, rejection
 from isoline.models.rows import Rows, to_category
 from isoline.models.spec import EventSpec
 
@@ -88,7 +88,9 @@ class Splitter:
             block = join(blocks)
             sparse = self.spec.features is None and np.isnan(block.rows.values).any()
             for code, part in group(block, np.concatenate(codes)).items():
-                parts.setdefault(keys[code], []).append(part.without_empty_features() if sparse else part)
+                parts.setdefault(plain(keys[code]), []).append(
+                    part.without_empty_features() if sparse else part
+                )
         return {key: join(blocks) for key, blocks in parts.items()}
 
 
@@ -129,11 +131,11 @@ def _columns(events: Sequence[Mapping[str, Any]], prefix: str = "") -> dict[str,
     if len(names) > 1 and set(map(type, events)) == {dict} and set(map(len, events)) == {len(names)}:
         with suppress(KeyError):
             columns = zip(*map(itemgetter(*names), events), strict=True)
-            return {f"{prefix}{name}": column for name, column in zip(names, columns, strict=True)}
+            return {plain(f"{prefix}{name}"): column for name, column in zip(names, columns, strict=True)}
     names = list(dict.fromkeys(chain.from_iterable(events)))
     if len(names) > MAX_FEATURES and len(events) > 1:
         return None
-    return {f"{prefix}{name}": [event.get(name) for event in events] for name in names}
+    return {plain(f"{prefix}{name}"): [event.get(name) for event in events] for name in names}
 
 
 def _dict_fields(
@@ -174,7 +176,8 @@ def _rows(spec: EventSpec, fields: dict[str, Cells], absent: Cells, problems: Pr
     for j, column in enumerate(columns.values()):
         values[:, j] = column
     categories = {
-        name: [*map(to_category, objects(fields.get(name, absent)))] for name in context.categorical
+        name: [plain(to_category(cell)) for cell in objects(fields.get(name, absent))]
+        for name in context.categorical
     }
     rows = Rows(tuple(columns), values, times, categories)
     if not 0 < len(columns) <= MAX_FEATURES or not np.isfinite(values).all():

@@ -68,7 +68,7 @@ class KeyMonitor(KeyProcessor):
         windows = self.drift.update_many(rows) if self.drift is not None else []
         drift = [self._drift_record(window, rows) for window in windows]
         adapt = self.spec.on_drift == "adapt"
-        cuts = [self.drift_start + window.seen - self.seen for window in windows if adapt and window.drift]
+        cuts = [self.drift_start + window.seen - self.seen for window in windows if adapt and window.onset]
         answers, causes, fits = self._detect(rows, cuts)
         table = self._count(block, answers)
         alarms = table.to_records(np.flatnonzero(answers["alarm"])) if causes else []

@@ -99,7 +99,10 @@ def carried_name(name: str) -> str:
 
 def plain(value: Any) -> Any:
     """The value as JSON can hold it."""
-    if value is None or isinstance(value, str | bool):
+    if isinstance(value, str):
+        # Half a surrogate pair, which `json.loads` lets through, cannot be written as UTF-8.
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
         return value if -(2**63) <= value < 2**64 else str(value)
@@ -110,7 +113,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Mapping):
-        return {str(name): plain(item) for name, item in value.items()}
+        return {plain(str(name)): plain(item) for name, item in value.items()}
     return [*map(plain, value)] if isinstance(value, list | tuple) else str(value)
 
 

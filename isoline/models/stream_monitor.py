@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import narwhals
 import pyarrow as pa
 
-from isoline.models.events import split_events
+from isoline.models.events import Events, split_events
 from isoline.models.monitor import KeyMonitor
 from isoline.models.records import Output, Record
 from isoline.models.spec import MonitorSpec
@@ -51,8 +51,7 @@ class StreamMonitor:
         elif not hasattr(events, "columns"):
             events = list(events)
         elif not isinstance(events, pa.RecordBatch | pa.Table):
-            frame = narwhals.from_native(events, eager_only=True)
-            events = pa.table({str(column.name): column.to_arrow() for column in frame.iter_columns()})
+            events = _from_frame(events)
         blocks, rejected = split_events(self.spec, events)
         outputs = [Output(records={"rejected": rejected})]
         for key, block in blocks.items():
@@ -64,6 +63,14 @@ class StreamMonitor:
     def finish(self) -> Results:
         """Close the incidents that are still open, at the end of the input."""
         return _results([monitor.finish() for monitor in self.monitors.values()])
+
+
+def _from_frame(native: Any) -> Events:
+    frame = narwhals.from_native(native, eager_only=True)
+    try:
+        return pa.table({str(column.name): column.to_arrow() for column in frame.iter_columns()})
+    except pa.ArrowException:  # a pandas column of mixed types, such as numbers with one word among them
+        return frame.rows(named=True)
 
 
 def _results(outputs: list[Output]) -> Results:

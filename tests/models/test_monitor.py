@@ -14,6 +14,7 @@ from isoline import LevelSetDetector, StreamMonitor
 from isoline.models.events import split_events
 from isoline.models.monitor import KeyMonitor
 from isoline.models.records import SCHEMAS, iso_time
+from isoline.models.rows import Rows
 from isoline.models.spec import MonitorSpec
 from isoline.models.state import StateError
 from isoline.models.timeline import MAX_BUCKETS, Timeline
@@ -115,6 +116,18 @@ def test_adapting_to_drift_ends_the_alarms_sooner():
     assert len(adapt.alarms) < len(report.alarms) / 4
 
 
+def test_a_lasting_change_from_a_pinned_reference_is_adapted_to_once():
+    values = np.random.default_rng(0).normal(size=(8000, 3))
+    values[3000:, 0] += 8
+    monitor = StreamMonitor(on_drift="adapt")
+    monitor.monitors[""] = KeyMonitor(monitor.spec)
+    monitor.monitors[""].drift.pin(Rows(("a", "b", "c"), values[:2000]))
+    results = monitor.process(table(values[2000:]))
+    assert sum(record["drift"] for record in results.drift) > 5
+    assert all(score["ready"] for score in results.scores[2000:])
+    assert len(results.fits) < 2 * len(StreamMonitor().process(table(values[2000:])).fits)
+
+
 def test_an_event_older_than_one_already_seen_is_scored_and_marked_late():
     monitor = StreamMonitor(time="t")
     scores = [monitor.process({"t": START + t, "x": 1.0}).scores[0] for t in (5, 9, 7, 8, 9, 10)]
@@ -136,6 +149,24 @@ def test_ever_new_fields_are_rejected_past_the_limit_and_the_key_goes_on():
 def test_tables_give_the_records_of_dicts(form):
     events = machine_events(rows=300)
     assert_same_records(plain_records(form(events), **SPEC), plain_records(events, **SPEC))
+
+
+def test_text_that_is_not_valid_unicode_can_still_be_written_and_saved():
+    monitor = StreamMonitor(key="k", keep=["note"], detector={"categorical": ["mode"]})
+    results = monitor.process(
+        json.loads(r'{"k": "\ud800", "x\ud800": 1, "note": "\ud800", "mode": "\ud800"}')
+    )
+    (score,) = results.outputs[-1].table.to_arrow().to_pylist()
+    assert score["key"] == score["note"] == r"\ud800"
+    assert KeyMonitor.from_bytes(monitor.monitors[score["key"]].to_bytes()).seen == 1
+
+
+def test_one_bad_cell_in_a_frame_costs_one_row():
+    results = StreamMonitor(features=["x"]).process(pd.DataFrame({"x": [1.0, "broken", 3.0]}))
+    assert (len(results.scores), [r["reason"] for r in results.rejected]) == (
+        2,
+        ["x: 'broken' is not a number"],
+    )
 
 
 @pytest.mark.parametrize(
