@@ -28,7 +28,7 @@ def check_settings(job: Job, options: PipelineOptions) -> None:
         raise JobError(
             "beam.temp_location: Dataflow needs a folder in Cloud Storage, such as gs://my-bucket/temp"
         )
-    paths = [("source.path", path) for path in job.source.path or ()]
+    paths: list[tuple[str, str | None]] = [("source.path", path) for path in job.source.path or ()]
     paths += [
         ("output.path", job.output.path),
         ("start_from", job.start_from),

@@ -83,7 +83,7 @@ class TopicReader:
             more = self._consumer.consume(_MESSAGES_AT_ONCE, 0) if size < _BYTES_AT_ONCE else []
         if time.monotonic() > self._discovered_at + _DISCOVERY_SECONDS:
             self._discover()
-        partition_of = confluent_kafka.Message.partition
+        partition_of: Any = confluent_kafka.Message.partition
         by_partition = groupby(sorted(messages, key=partition_of), partition_of)
         return [self._fetched(partition, list(some)) for partition, some in by_partition]
 

@@ -64,7 +64,8 @@ def build(
     """Add the job's steps to the pipeline. Returns the records that go to files, by kind."""
     source = read_files(pipeline, found)
     spill_to = staging if is_local(staging) and runs_locally(pipeline.options) else None
-    out, records = score(source.events, source.rejected, job, found, spill_to)
+    out, records = score(source.events, job, found, spill_to)
+    out["rejected"] = records["rejected"] = (source.rejected, out.rejected) | "AllRejected" >> beam.Flatten()
     # DaskRunner runs only what leads to the last step.
     tallies = (source.tallies, *publish(out, job.output)) | "Published" >> beam.Flatten()
     keys = out.timeline | "Keys" >> beam.Map(_without_buckets)
@@ -78,11 +79,7 @@ def build(
 
 
 def score(
-    events: beam.PCollection,
-    unreadable: beam.PCollection,
-    job: Job,
-    found: Survey,
-    spill_to: str | None = None,
+    events: beam.PCollection, job: Job, found: Survey, spill_to: str | None = None
 ) -> tuple[Any, dict[str, beam.PCollection]]:
     """The outputs of the job's transform, and those that go to files, by kind."""
     folders = {name: absolute(path) for name in ("start_from", "save_models") if (path := getattr(job, name))}
@@ -91,7 +88,6 @@ def score(
         out = events | transform(found.layout.spec, spill_to=spill_to, **job.run_options() | folders)
     except ValueError as error:
         raise JobError(str(error)) from None
-    out["rejected"] = (unreadable, out.rejected) | "AllRejected" >> beam.Flatten()
     per_event, batches = transform.per_event
     return out, {kind: out[batches if kind == per_event else kind] for kind in job.kinds}
 
@@ -145,7 +141,8 @@ def _check_balance(summary: Summary) -> None:
 
 
 def _publish(job: Job, found: Survey, folder: OutputFolder, tally: Tally, summary: Summary) -> None:
-    schemas, staged = parquet_schemas(job, found), {}
+    schemas = parquet_schemas(job, found)
+    staged: dict[str, str] = {}
     summary["files"] = {}
     for kind in [*job.kinds, "keys"]:
         names = [name for of, name in tally.files if of == kind]

@@ -26,8 +26,6 @@ from isoline.pipeline.streams.sinks import publish, write_windows
 from isoline.pipeline.streams.sources import read_stream
 from isoline.pipeline.summary import line
 
-_LOCAL_WINDOW_SECONDS = 1  # What a local runner holds is gone when it stops.
-
 
 def run_stream(job: Job, flags: Sequence[str], show: Callable[[Iterable[str]], None]) -> None:
     """On Dataflow it returns once the job is submitted."""
@@ -81,8 +79,11 @@ def build_stream(pipeline: beam.Pipeline, job: Job) -> None:
     """Dataflow can update a running job only while the steps keep their names."""
     found = unopened(job)
     events, unreadable = read_stream(pipeline, job.source, found.layout)
-    out, records = score(events, unreadable, job, found)
-    publish(out, job.output)
-    if job.output.path:
-        seconds = _LOCAL_WINDOW_SECONDS if runs_locally(pipeline.options) else job.output.every
-        write_windows(records, parquet_schemas(job, found), absolute(job.output.path), seconds)
+    out, records = score(events, job, found)
+    # These are not flattened into the other rejected records, since FnApiRunner would hold them for ever.
+    early = {"rejected": unreadable}
+    for prefix, to_topics, to_files in ("", out, records), ("Unreadable.", early, early):
+        publish(to_topics, job.output, prefix)
+        if job.output.path:
+            schemas, folder = parquet_schemas(job, found), absolute(job.output.path)
+            write_windows(to_files, schemas, folder, job.output.every, prefix)

@@ -11,22 +11,28 @@ from apache_beam.io.filesystems import FileSystems
 
 from isoline.models.records import Record
 from isoline.pipeline.job import Output
+from isoline.pipeline.runners import runs_locally
 from isoline.pipeline.sinks import RecordFile
 
-_MAX_ITEMS_IN_A_FILE = 5000  # records, or batches of scores
+_MAX_ITEMS = 5000  # in a file: records, or batches of scores
 
 
-def publish(records: Mapping[str, beam.PCollection], output: Output) -> list[beam.PCollection]:
+def publish(
+    records: Mapping[str, beam.PCollection], output: Output, prefix: str = ""
+) -> list[beam.PCollection]:
     """Also for a batch job. Returns the steps' outputs, which are empty."""
     done = []
     if output.kafka:
         from isoline.pipeline.streams.kafka_io import Publish
 
-        for kind in output.kafka.topics:
-            done.append(records[kind] | f"Kafka.{kind}" >> beam.ParDo(Publish(output.kafka, kind)))
-    for kind, topic in output.pubsub.topics.items() if output.pubsub else ():
-        messages = records[kind] | f"Message.{kind}" >> beam.Map(_message)
-        done.append(messages | f"PubSub.{kind}" >> beam.io.WriteToPubSub(topic, with_attributes=True))
+        for kind in filter(records.__contains__, output.kafka.topics):
+            done.append(records[kind] | f"{prefix}Kafka.{kind}" >> beam.ParDo(Publish(output.kafka, kind)))
+    topics = output.pubsub.topics if output.pubsub else {}
+    for kind in filter(records.__contains__, topics):
+        messages = records[kind] | f"{prefix}Message.{kind}" >> beam.Map(_message)
+        done.append(
+            messages | f"{prefix}PubSub.{kind}" >> beam.io.WriteToPubSub(topics[kind], with_attributes=True)
+        )
     return done
 
 
@@ -39,21 +45,29 @@ def _message(record: Record) -> Any:
 
 
 def write_windows(
-    records: Mapping[str, beam.PCollection], schemas: Mapping[str, pa.Schema], folder: str, seconds: float
+    records: Mapping[str, beam.PCollection],
+    schemas: Mapping[str, pa.Schema],
+    folder: str,
+    seconds: float,
+    prefix: str,
 ) -> None:
     """The windows are of processing time: one of event time would drop the records of late events."""
     for kind, items in records.items():
-        (
-            items
-            | f"Name.{kind}" >> beam.WithKeys(kind).with_output_types(tuple[str, Any])
-            | f"Window.{kind}" >> beam.GroupIntoBatches(_MAX_ITEMS_IN_A_FILE, seconds)
-            | f"Write.{kind}" >> beam.Map(_write_file, schemas.get(kind), folder)
-        )
+        if runs_locally(items.pipeline.options):
+            # A file for each bundle: these runners have no dependable timers, and lose what they hold.
+            windows = items | f"{prefix}Window.{kind}" >> beam.BatchElements(_MAX_ITEMS, _MAX_ITEMS)
+        else:
+            windows = (
+                items
+                | f"{prefix}Name.{kind}" >> beam.WithKeys(kind).with_output_types(tuple[str, Any])
+                | f"{prefix}Window.{kind}" >> beam.GroupIntoBatches(_MAX_ITEMS, seconds)
+                | f"{prefix}Items.{kind}" >> beam.Values()
+            )
+        windows | f"{prefix}Write.{kind}" >> beam.Map(_write_file, kind, schemas.get(kind), folder)
 
 
-def _write_file(window: tuple[str, Iterable[Any]], schema: pa.Schema | None, folder: str) -> None:
+def _write_file(items: Iterable[Any], kind: str, schema: pa.Schema | None, folder: str) -> None:
     """A file gets its name only when it is whole."""
-    kind, items = window
     partial = FileSystems.join(folder, ".isoline", "partial")
     file = RecordFile(partial, kind, schema)
     for item in items:

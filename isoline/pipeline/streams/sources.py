@@ -25,7 +25,9 @@ def read_stream(pipeline: beam.Pipeline, source: Source, layout: Layout) -> tupl
     if source.kafka:
         from isoline.pipeline.streams.kafka_io import BUNDLE_SECONDS, TopicSource
 
-        read = ReadFromUnboundedSource(TopicSource(source.kafka), 0, max_read_time_seconds=BUNDLE_SECONDS)
+        read: Any = ReadFromUnboundedSource(
+            TopicSource(source.kafka), 0, max_read_time_seconds=BUNDLE_SECONDS
+        )
         lines = pipeline | "ReadKafka" >> read
     else:
         assert source.pubsub is not None

@@ -7,17 +7,17 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 
-from isoline.models.blocks import Block
-from isoline.models.rows import Rows
-from isoline.models.spec import EventSpec
+from isoline.models.events import split_events
+from isoline.pipeline.encode import json_lines
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job import Job
+from isoline.pipeline.read.layout import Layout
+from isoline.pipeline.read.live import JsonDecoder, Lines
 from isoline.pipeline.summary import Summary
 from isoline.pipeline.watch.checkpoint import CheckpointStore, locked
 from isoline.pipeline.watch.engine import Engine
 from isoline.pipeline.watch.follow import FollowedFile
 from isoline.pipeline.watch.inputs import READ_BYTES, Input, KafkaInput, StandardInput
-from isoline.pipeline.watch.keys import MAX_IN_MEMORY
 from isoline.pipeline.watch.settings import STDIN, Settings
 
 log = logging.getLogger(__name__)
@@ -41,13 +41,14 @@ def watch(job: Job, until_end: bool, should_stop: Callable[[], bool]) -> Summary
             store = stack.enter_context(closing(CheckpointStore(settings.checkpoint)))
             engine = stack.enter_context(closing(Engine(job, settings, store)))
             source = stack.enter_context(closing(_open_input(job, engine, until_end)))
-            engine.step([], source.position(), engine.clock)  # `start: latest` means the first start's
+            engine.step([], source.position(), engine.clock)  # fixes where `start: latest` is
+            engine.commit()
             if job.metrics:
                 from isoline.pipeline.watch.metrics import served
 
                 stack.enter_context(served(job.metrics, engine))
             if not until_end:
-                _load_kernels(engine.spec)
+                _rehearse(job)
             log.info(
                 "watching %s",
                 "standard input" if settings.input == STDIN else settings.input.partition(":")[2],
@@ -75,7 +76,7 @@ def _follow(source: Input, engine: Engine, store: CheckpointStore, should_stop: 
         lines = source.read(_WAIT_SECONDS)
         now = time.monotonic()
         engine.step(lines, source.position(), now - clock_start, source.ended)
-        if engine.has_unsaved_steps and (now >= due or len(engine.keys.in_memory) > MAX_IN_MEMORY):
+        if engine.has_unsaved_steps and (now >= due or engine.keys.is_full):
             began = time.monotonic()
             engine.commit()
             source.committed()
@@ -85,11 +86,15 @@ def _follow(source: Input, engine: Engine, store: CheckpointStore, should_stop: 
     source.committed()
 
 
-def _load_kernels(spec: EventSpec) -> None:
-    """Compiled code loads on first use, which would delay the first alarm."""
-    values = np.random.default_rng(0).normal(size=(4096, 2))
+def _rehearse(job: Job) -> None:
+    """Compiled code and parts of Arrow load on first use, which would delay the first alarm."""
+    spec, values = job.spec(), np.random.default_rng(0).normal(size=4096)
     values[-8:] += 100
-    times = np.arange(len(values)) * 60_000_000 if spec.time else None
-    spec.processor_class()(spec).process(
-        Block(Rows(("a", "b"), values, times), {"label": np.full(len(values), None)})
-    )
+    events = [
+        {str(spec.key): "key", str(spec.time): 60 * n, (spec.features or ("value",))[0]: value}
+        for n, value in enumerate(values.tolist())
+    ]
+    decoder = JsonDecoder(Layout(spec))
+    for batch, _ in decoder.decode(Lines("", np.arange(len(events)), json_lines(events))):
+        for block in split_events(spec, batch)[0].values():
+            spec.processor_class()(spec).process(block)

@@ -23,7 +23,8 @@ class Decoder:
         self.layout, self.doubts = Layout.of(job), dict[str, str]()
         self._job, self._json = job, None if is_csv else JsonDecoder(self.layout)
         self._parser: CsvParser | None = None
-        self._head, self._sample = (state["head"], state["sample"]) if state else (b"", b"")
+        self._head: bytes = state["head"] if state else b""
+        self._sample: bytes = state["sample"] if state else b""
         if state and self._sample:
             self._survey(state["source"])
         if state and "dialect" in state:

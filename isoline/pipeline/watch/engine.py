@@ -200,4 +200,4 @@ class Engine:
 
 
 def _names(blocks: Iterable[Block]) -> set[str]:
-    return {name for names in {block.rows.names for block in blocks} for name in names}
+    return {str(name) for names in {block.rows.names for block in blocks} for name in names}

@@ -64,11 +64,15 @@ class Keys:
                 key, self.seen_at[key], model.small_bytes(), model.large_bytes() if refitted else None
             )
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.in_memory) > MAX_IN_MEMORY
+
     def committed(self, clock: float) -> None:
         """All is saved, so the models of idle keys can leave memory, and a quarter of all if it is full."""
         self._saved_revisions |= {key: self.in_memory[key].revision for key in self._changed}
         self._changed, self.forgotten = set(), set()
-        most = MAX_IN_MEMORY * 3 // 4 if len(self.in_memory) > MAX_IN_MEMORY else MAX_IN_MEMORY
+        most = MAX_IN_MEMORY * 3 // 4 if self.is_full else MAX_IN_MEMORY
         while self.in_memory:
             key = next(iter(self.in_memory))
             if len(self.in_memory) <= most and self.seen_at[key] > clock - _IDLE_SECONDS:
