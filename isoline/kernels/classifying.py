@@ -38,7 +38,6 @@ COUNTERS = np.dtype(
 COUNT, FACTOR, USUAL, EXCESS, CALM_AT = range(5)
 
 _EASIEST = 0.1  # The surprise of a label that was certain, where a certain mistake has 1.1.
-_DAMPING = 5.0  # A full step would fit each new label exactly, noise included.
 _LOSS_MEMORY = 500
 _LOSS_ALLOWANCE = 0.25
 _WORST_LOSS = 3.0
@@ -57,6 +56,7 @@ class Boundary(NamedTuple):
     series: Series
     error: float
     t: float
+    damping: float  # Divides the step for each new label.
 
 
 class Learner(NamedTuple):
@@ -104,7 +104,7 @@ def step_one(fit: Boundary, learner: Learner, room: Room, row: Floats, task: int
     if task == LABEL:
         return log_odds(learner.platt, last[-2])
     known, last[-1] = last[-1] == _KNOWN, _STALE
-    return _learn(row, task, last[-2], known, point, fit.t, learner)
+    return _learn(row, task, last[-2], known, point, fit, learner)
 
 
 @per_event
@@ -128,7 +128,7 @@ def step_many(
         answers[0, i], answers[1, i] = value, probability(learner.platt, value)
         answers[2, i] = log_odds(learner.platt, value)
         ready[i] = known and classes[0, COUNT] > 0 and classes[1, COUNT] > 0
-        if signs[i] and _learn(rows[i], np.int64(signs[i]), value, known, point, fit.t, learner):
+        if signs[i] and _learn(rows[i], np.int64(signs[i]), value, known, point, fit, learner):
             return i + 1, True
     return len(rows), False
 
@@ -167,7 +167,7 @@ def _recent_sum(point: Singles, learner: Learner, scratch: Singles) -> float:
 
 @per_event
 def _learn(
-    row: Floats, sign: int, value: float, known: bool, point: Singles, t: float, learner: Learner
+    row: Floats, sign: int, value: float, known: bool, point: Singles, fit: Boundary, learner: Learner
 ) -> bool:
     now, own = learner.counters[0], learner.classes[(sign + 1) // 2]
     if not known:
@@ -183,7 +183,7 @@ def _learn(
     surprise = _EASIEST + math.sqrt(miss)
     weight = admit(1.0, surprise * own[FACTOR], now.threshold, learner.seed, now.seen)
     if weight:
-        beta = best_beta(learner.loss, 0.0, weight, sign * value, _DAMPING / t) if known else 0.0
+        beta = best_beta(learner.loss, 0.0, weight, sign * value, fit.damping / fit.t) if known else 0.0
         entry = learner.inbox[now.inbox]
         entry[INDEX], entry[WEIGHT], entry[SIGN] = now.seen, weight, sign
         entry[SURPRISE], entry[BETA] = surprise, beta
@@ -194,7 +194,7 @@ def _learn(
             page, slot = now.recent // PAGE, now.recent % PAGE
             for j in range(learner.pages.shape[1] - 1):
                 learner.pages[page, j, slot] = point[j]
-            learner.page_coefficients[page, slot] = sign * beta / t
+            learner.page_coefficients[page, slot] = sign * beta / fit.t
             now.recent += 1
     return now.seen >= now.refit_at or now.inbox == len(learner.inbox) or rule_changed(learner.classes)
 

@@ -32,29 +32,33 @@ def tame(coordinates: Singles, count: int) -> None:
             coordinates[j] = math.copysign(_KNEE * (1 + math.log(size / _KNEE)), coordinates[j])
 
 
-def relevance_of(
-    probes: Singles, centres: Singles, coefficients: Singles, gains: Singles, rows: int
-) -> Floats:
-    """Each feature's weight, about 1, from the squared slope of f along it at the `probes`.
+def probe(probes: Singles, centres: Singles, coefficients: Singles) -> tuple[Floats, float]:
+    """At the `probes`: Σ (∂f/∂xⱼ)² for each j, up to a factor, and the mean count of centres within reach."""
+    slopes = np.zeros(probes.shape[1])
+    reach = _add_squared_slopes(probes, centres, coefficients, aligned_zeros(len(coefficients)), slopes)
+    return slopes, reach / len(probes)
 
-    Probes and centres have been multiplied by `gains`. `rows` is the size of the sample behind f.
-    """
-    slopes = np.zeros(len(gains))
-    _add_squared_slopes(probes, centres, coefficients, aligned_zeros(len(coefficients)), slopes)
-    slopes = slopes * gains * gains + 1e-300
-    return (slopes * (len(gains) / slopes.sum()) + (_LEAST_SHARE + _DOUBT / rows)) ** _POWER
+
+def relevance_of(squared_slopes: Floats, rows: int) -> Floats:
+    """Each feature's weight, about 1, from the slopes of a fit to so many `rows`."""
+    shares = squared_slopes + 1e-300
+    return (shares / shares.sum() * len(shares) + (_LEAST_SHARE + _DOUBT / rows)) ** _POWER
 
 
 @inner_loop
 def _add_squared_slopes(
     points: Singles, centres: Singles, coefficients: Singles, terms: Singles, totals: Floats
-) -> None:
+) -> float:
+    reach = np.float32(0.0)
     for k in range(len(points)):
         fill_exponents(points[k], centres, terms)
         for i in range(len(terms)):
-            terms[i] = coefficients[i] * exp2(-terms[i])
+            kernel = exp2(-terms[i])
+            terms[i] = coefficients[i] * kernel
+            reach += kernel
         for j in range(len(totals)):
             slope, coordinate, coordinates = np.float32(0.0), points[k, j], centres[j]
             for i in range(len(terms)):
                 slope += terms[i] * (coordinates[i] - coordinate)
             totals[j] += np.float64(slope) * slope
+    return np.float64(reach)

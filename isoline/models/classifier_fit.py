@@ -22,6 +22,7 @@ NO_BOUNDARY = Boundary(
     no_series(),
     0.0,
     1.0,
+    1.0,
 )
 
 
@@ -46,6 +47,7 @@ class ClassifierFit:
             "bells": boundary.series.bells,
             "error": boundary.error,
             "t": boundary.t,
+            "damping": boundary.damping,
             "relevance": self.relevance,
             "constant": self.constant,
             "report": asdict(self.report),
@@ -58,7 +60,7 @@ class ClassifierFit:
         frequencies = frequencies_for(seed, len(geometry.columns), state["waves"].shape[1])
         series = Series(frequencies, state["waves"], state["bells"])
         support = laid_out(tamed_rows(sample.values, geometry) * gains, sample, state["t"])
-        boundary = Boundary(geometry, gains, *support, series, state["error"], state["t"])
+        boundary = Boundary(geometry, gains, *support, series, state["error"], state["t"], state["damping"])
         return cls(sample, boundary, state["relevance"], state["constant"], report)
 
 
