@@ -1,6 +1,7 @@
 """The `isoline` command. Each command imports what it needs, so that `--help` answers at once."""
 
 import gc
+import logging
 import os
 import re
 import shlex
@@ -224,6 +225,8 @@ def main() -> None:
     # Beam's workers are the parallelism: more threads in each would only compete.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # At the default, collecting takes a fifth of the time to import Beam.
+    # Beam says this at import, whenever its Google Cloud extra is not installed.
+    logging.getLogger().addFilter(lambda record: "apitools not found" not in str(record.msg))
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -65,22 +65,32 @@ class _Section(BaseModel):
 class Source(_Section):
     """One of path, dataset, kafka and pubsub. The other settings are only for what cannot be detected."""
 
-    path: Paths | None = Field(None, description="A file or glob, or a list of them. For watch, - is stdin.")
-    dataset: Text | None = Field(None, description="A data set that comes with river, such as Shuttle.")
+    path: Paths | None = Field(
+        default=None, description="A file or glob, or a list of them. For watch, - is stdin."
+    )
+    dataset: Text | None = Field(
+        default=None, description="A data set that comes with river, such as Shuttle."
+    )
     kafka: KafkaSource | None = None
     pubsub: PubSubSource | None = None
 
-    format: Literal["csv", "jsonl", "parquet"] | None = Field(None, description="Default: by file name.")
+    format: Literal["csv", "jsonl", "parquet"] | None = Field(
+        default=None, description="Default: by file name."
+    )
     encoding: Annotated[str, AfterValidator(_known_encoding)] = Field(
-        "utf-8", description="The encoding of text files."
+        default="utf-8", description="The encoding of text files."
     )
     delimiter: Annotated[str, AfterValidator(_one_character)] | None = Field(
-        None, description="The character between the fields of a CSV file."
+        default=None, description="The character between the fields of a CSV file."
     )
-    skip_rows: int | None = Field(None, ge=0, le=1000, description="Lines above the header of a CSV file.")
-    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark of numbers in text.")
+    skip_rows: int | None = Field(
+        default=None, ge=0, le=1000, description="Lines above the header of a CSV file."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="The decimal mark of numbers in text."
+    )
     time_format: Annotated[str, AfterValidator(_known_time_format)] | None = Field(
-        None, description=f"{', '.join(TIME_FORMATS)}, or a strptime pattern."
+        default=None, description=f"{', '.join(TIME_FORMATS)}, or a strptime pattern."
     )
 
     @model_validator(mode="after")
@@ -95,9 +105,11 @@ class Source(_Section):
 
 
 class Output(_Section):
-    path: Text | None = Field(None, description="The folder for the records and summary.json.")
-    format: Literal["jsonl", "parquet"] = Field("jsonl", description="The format of the records in path.")
-    scores: bool = Field(False, description="Write a record for every event, not only for alarms.")
+    path: Text | None = Field(default=None, description="The folder for the records and summary.json.")
+    format: Literal["jsonl", "parquet"] = Field(
+        default="jsonl", description="The format of the records in path."
+    )
+    scores: bool = Field(default=False, description="Write a record for every event, not only for alarms.")
     every: float = Field(60, gt=0, description="`run` on a stream: seconds of records in each file.")
     kafka: KafkaOutput | None = None
     pubsub: PubSubOutput | None = None
@@ -111,7 +123,7 @@ class Output(_Section):
 
 class Drift(DriftOptions):
     reference: Paths | None = Field(
-        None, description="Files to compare every window with. Default: learned from the stream."
+        default=None, description="Files to compare every window with. Default: learned from the stream."
     )
 
 
@@ -124,12 +136,12 @@ class Job(RunOptions, MonitorSpec, _Origin):
 
     drift: Drift | None = Field(default_factory=Drift, description="null turns drift detection off.")
     classifier: ClassifierOptions | None = Field(
-        None, description="Predict the label, in place of finding anomalies."
+        default=None, description="Predict the label, in place of finding anomalies."
     )
     output: Output = Field(default_factory=Output, description="Default: {path: out}.")
     checkpoint: Checkpoint = Field(default_factory=Checkpoint, description="For `isoline watch`.")
-    metrics: Metrics | None = Field(None, description="For `isoline watch`.")
-    beam: dict[str, Any] = Field({}, description="Beam pipeline options, such as runner.")
+    metrics: Metrics | None = Field(default=None, description="For `isoline watch`.")
+    beam: dict[str, Any] = Field(default={}, description="Beam pipeline options, such as runner.")
 
     @model_validator(mode="after")
     def _one_start(self) -> Self:
@@ -177,7 +189,7 @@ class Job(RunOptions, MonitorSpec, _Origin):
         if self.classifier is not None:
             return ClassifierSpec(**_settings(self, ClassifierSpec))
         drift = self.drift and DriftOptions(**_settings(self.drift, DriftOptions))
-        return MonitorSpec(**_settings(self, MonitorSpec) | {"drift": drift})
+        return MonitorSpec.model_validate(_settings(self, MonitorSpec) | {"drift": drift})
 
     def run_options(self) -> dict[str, Any]:
         """The keyword arguments for the Beam transform."""

@@ -1,10 +1,12 @@
 """A drift reference pinned to files: each key in them gets a fresh monitor that holds its rows."""
 
 from collections.abc import Iterator
+from typing import cast
 
 from isoline.models import saved_models
 from isoline.models.blocks import Block, join
 from isoline.models.events import split_events
+from isoline.models.spec import MonitorSpec
 from isoline.pipeline.errors import JobError, shortened
 from isoline.pipeline.job import Job
 from isoline.pipeline.read.files import read_part
@@ -20,7 +22,7 @@ def pinned_models(job: Job, layout: Layout) -> Iterator[tuple[str, bytes]]:
         return
     try:
         for key, blocks in _reference_blocks(job, layout).items():
-            monitor = KeyMonitor(job.spec(), key)
+            monitor = KeyMonitor(cast(MonitorSpec, job.spec()), key)
             assert monitor.drift is not None
             try:
                 monitor.drift.pin(join(blocks).in_order().rows)

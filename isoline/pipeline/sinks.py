@@ -13,7 +13,6 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
-from isoline.models.records import Record
 from isoline.pipeline.encode import arrow_table, json_lines
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.folder import write_bytes
@@ -39,7 +38,8 @@ class RecordFile:
             repetitive = [name for name in ("key", "source", "label") if name in schema.names]
             self._parquet = pq.ParquetWriter(self._file, schema, use_dictionary=repetitive)
 
-    def add(self, item: Record | pa.RecordBatch) -> None:
+    def add(self, item: Any) -> None:
+        """Add a record, or an Arrow batch of them."""
         is_batch = isinstance(item, pa.RecordBatch)
         if is_batch and self._held and item.schema != self._held[0].schema:
             self._flush()

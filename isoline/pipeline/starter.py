@@ -59,7 +59,9 @@ def starter_job(source: dict[str, Any]) -> str:
     parts = {name: "time" for name, reason in layout.left_out.items() if reason == "times"} | found.doubts
     time, label = (next((name for name in parts if parts[name] == part), None) for part in ("time", "label"))
     features = [name for name in (*layout.features, *layout.undecided) if name not in found.doubts]
-    features = features or [name for name in layout.features if name not in (time, label)] or [label or time]
+    features = (
+        features or [name for name in layout.features if name not in (time, label)] or [*layout.features]
+    )
     time, label = (None if name in features else name for name in (time, label))
     survey(make_job({"source": source, "time": time, "label": label, "features": features}))
     unused = {name: f"looks like a {part}".replace("a id", "an id") for name, part in found.doubts.items()}

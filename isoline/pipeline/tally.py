@@ -63,7 +63,8 @@ class Tally:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        return cls(**content | {name: Counter(content[name]) for name in ("counts", "values", "shards")})
+        counters: dict[str, Any] = {name: Counter(content[name]) for name in ("counts", "values", "shards")}
+        return cls(**content | counters)
 
     def _add_reason(self, kind: str, reason: Record) -> None:
         if known := self.reasons.get(kind):

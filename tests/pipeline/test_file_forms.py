@@ -137,6 +137,17 @@ def test_a_date_far_down_the_file_tells_the_order(tmp_path):
     assert (events[0]["time"], rejected) == (datetime(2024, 3, 1, tzinfo=UTC), [])
 
 
+def test_a_point_before_three_digits_is_a_decimal_point_unless_among_hundreds(tmp_path):
+    assert read(write(tmp_path / "a.csv", "x\n45.868\n47.606\n"), key=None, time=None)[0][0] == {"x": 45.868}
+    with pytest.raises(JobError, match=r"'1\.234'.*source\.decimal"):
+        read(write(tmp_path / "a.csv", "x\n950\n1.234\n"), key=None, time=None)
+
+
+@pytest.mark.parametrize("cell", ["(1.5)", "1.5-", "\u22121.5", "-\uff11.\uff15"])
+def test_rare_spellings_of_a_negative_number(tmp_path, cell):
+    assert read(write(tmp_path / "a.csv", f"x\n2\n{cell}\n"), key=None, time=None)[0][1] == {"x": -1.5}
+
+
 def test_a_comma_before_three_digits_is_not_guessed(tmp_path):
     path = write(tmp_path / "a.csv", "machine;x\na;1,234\na;12\n")
     with pytest.raises(JobError, match=r"'1,234'.*source\.decimal"):

@@ -29,7 +29,7 @@ def bundled(name: str) -> Any:
     """river's data set of this name, unless river would have to download it."""
     from river import datasets
 
-    kinds = {
+    kinds: dict[str, Any] = {
         title.casefold(): kind
         for title in datasets.__all__
         if isinstance(kind := getattr(datasets, title), type)

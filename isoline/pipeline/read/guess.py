@@ -30,14 +30,22 @@ def number_notations(columns: Mapping[str, pa.Array]) -> tuple[Notation, dict[st
     }
     usual = Notation.COMMA if shown == {True} else Notation.PLAIN
     for name, fits in fitting.items():
-        if fits == [Notation.POINT, Notation.COMMA] and len(shown) != 1:
-            example = next(cell for cell in texts[name].to_pylist() if not cell.lstrip("+-").isdigit())
-            if "," in example:
-                raise JobError(
-                    f"{shortened(name)}: in '{shortened(example)}' the comma may mark decimals or thousands: "
-                    'set source.decimal to "," or "."'
-                )
+        if len(shown) != 1 and (example := _ambiguous_number(texts[name], fits)):
+            raise JobError(
+                f"{shortened(name)}: the mark in '{shortened(example)}' may be for decimals or thousands: "
+                'set source.decimal to "," or "."'
+            )
     return usual, {name: usual if usual in fits else fits[0] for name, fits in fitting.items()}
+
+
+def _ambiguous_number(text: pa.Array, fits: list[Notation]) -> str | None:
+    """1,234 always is. 1.234 is far more often a fraction, unless it stands among such as 950."""
+    if not {Notation.POINT, Notation.COMMA} <= {*fits}:
+        return None
+    marked = text.filter(pc.match_substring_regex(text, r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"))
+    hundreds = text.filter(pc.match_substring_regex(text, r"^[+-]?[1-9]\d\d$"))
+    doubtful = Notation.PLAIN not in fits or (len(hundreds) and 2 * (len(marked) + len(hundreds)) > len(text))
+    return marked[0].as_py() if len(marked) and doubtful else None
 
 
 def _fitting_notations(text: pa.Array) -> list[Notation]:

@@ -89,7 +89,7 @@ class JsonLines:
             self._learn(events)
         chunk = Chunk(source, {}, np.array(rows, np.int64), rejected)
         for name in wanted:
-            cells = [flat.get(name) for flat in flat_events]
+            cells: list[Any] = [flat.get(name) for flat in flat_events]
             chunk.columns[name] = column = column_of(cells)
             if pa.types.is_string(column.type) and _NUMBERS.intersection(map(type, cells)):
                 numbers = [float(cell) if type(cell) in _NUMBERS else None for cell in cells]
@@ -125,7 +125,7 @@ def _load(line: bytes) -> dict[str, Any]:
 def _flatten(event: dict[str, Any], prefix: str = "", depth: int = 1) -> dict[str, Any]:
     if depth > MAX_JSON_DEPTH:
         raise ValueError(_TOO_DEEP)
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in event.items():
         if type(value) is dict:
             flat |= _flatten(value, f"{prefix}{name}.", depth + 1)

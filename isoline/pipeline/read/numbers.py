@@ -26,6 +26,14 @@ _MISSING_WORDS = (
 )
 _MISSING = pa.array({case(word) for word in _MISSING_WORDS for case in (str.lower, str.upper, str.title)})
 _NO_TEXT = pa.scalar(None, pa.string())
+# Booleans, and the minus of typesetters and of accountants.
+_RARE_SPELLINGS = (
+    ("^true$", "1"),
+    ("^false$", "0"),
+    ("\u2212", "-"),
+    (r"^\((.+)\)$", r"-\1"),
+    ("^(.+)-$", r"-\1"),
+)
 _SPACES = r" '\x{a0}\x{202f}\x{2019}"
 
 
@@ -67,10 +75,9 @@ def parse_numbers(column: pa.Array, notation: Notation) -> tuple[pa.Array, np.nd
     numbers = _in_notation(text, notation)
     if numbers.null_count == text.null_count:
         return numbers, none
-    # The rare spellings: booleans, the typographic minus, full-width digits.
     left = pc.and_(pc.is_valid(text), pc.is_null(numbers))
     rare = pc.utf8_lower(pc.utf8_normalize(text.filter(left), "NFKC"))
-    for pattern, plain in ("^true$", "1"), ("^false$", "0"), ("\u2212", "-"):
+    for pattern, plain in _RARE_SPELLINGS:
         rare = pc.replace_substring_regex(rare, pattern, plain)
     numbers = pc.replace_with_mask(numbers, left, _in_notation(rare, notation))
     return numbers, true_rows(pc.and_(left, pc.is_null(numbers)))
