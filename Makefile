@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-integration lint bench
+.PHONY: install demo test test-integration lint bench figures
 
 install: $(VENV)/.installed
 
@@ -21,6 +21,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+figures: install
+	$(BIN)/python -m benchmarks.convergence
 
 # Real servers and runners, on loopback. Needs Java 17 or later, Maven and Go.
 test-integration: install .tools/kafka/.installed

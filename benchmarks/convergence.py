@@ -88,8 +88,8 @@ def table(study: Study) -> list[Row]:
             ),
         ):
             result = (
-                f"{values[0]:.3g} to {values[-1]:.3g}, slope {shrinking.slope(values):.2f} (bound {bound:.2f}); "
-                f"σ fixed: {control[-1]:.3g}, slope {fixed.slope(control):.2f}"
+                f"{values[0]:.3g} to {values[-1]:.3g}, slope {shrinking.slope(values):.2f} "
+                f"(bound {bound:.2f}); σ fixed: {control[-1]:.3g}, slope {fixed.slope(control):.2f}"
             )
             if two_class and values is shrinking.gap:
                 rows.append(Row(f"{name}: {quantity}", result, "ends ≤ 0.01", bool(values[-1] <= 0.01)))

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 
 from benchmarks.convergence import CASES, ONE_CLASS, SIZES, Study, bound_slope, fitted, limit
 from benchmarks.populations import LINE, PLANE, Population
@@ -16,7 +17,9 @@ _SHOWN = ((SIZES[0], "#e69f00"), (SIZES[-1], "#0072b2"))
 def draw_all(study: Study, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, figure in (("limits", _limits()), ("convergence", _convergence(study))):
-        figure.savefig(folder / f"{name}.png", dpi=90)
+        path = folder / f"{name}.png"
+        figure.savefig(path, dpi=90)
+        Image.open(path).convert("RGB").quantize(128).save(path, optimize=True)  # A third of the size.
 
 
 def _limits() -> Figure:

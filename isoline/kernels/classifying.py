@@ -15,7 +15,7 @@ from isoline.kernels.fourier import Series, estimate
 from isoline.kernels.gaussian import fill_exponents, weighted_sum
 from isoline.kernels.geometry import Geometry, place
 from isoline.kernels.jit import per_event
-from isoline.kernels.platt import SLOPE, log_odds, observe, probability
+from isoline.kernels.platt import log_odds, observe, probability, slope
 from isoline.kernels.relevance import tame
 from isoline.kernels.reservoir import admit
 from isoline.kernels.solver import best_beta
@@ -94,7 +94,7 @@ def step_one(fit: Boundary, learner: Learner, room: Room, row: Floats, task: int
             value, last[-1] = _recent_sum(point, learner, room.scratch), _STALE
             if task == LABEL and fit.series.waves.shape[1]:
                 odds = log_odds(learner.platt, value + estimate(point, fit.series, room.scratch))
-                if abs(odds) > learner.platt[SLOPE] * fit.error:
+                if abs(odds) > slope(learner.platt) * fit.error:
                     return odds
             last[-2], last[-1] = value + _fitted_sum(point, fit, room.scratch), _KNOWN
     if task == VALUE:
@@ -128,7 +128,7 @@ def step_many(
         answers[0, i], answers[1, i] = value, probability(learner.platt, value)
         answers[2, i] = log_odds(learner.platt, value)
         ready[i] = known and classes[0, COUNT] > 0 and classes[1, COUNT] > 0
-        if signs[i] and _learn(rows[i], np.int64(signs[i]), value, known, point, fit, learner):
+        if signs[i] and _learn(rows[i], int(signs[i]), value, known, point, fit, learner):
             return i + 1, True
     return len(rows), False
 

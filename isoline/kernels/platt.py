@@ -11,18 +11,23 @@ import numpy as np
 from isoline.kernels.arrays import Floats
 from isoline.kernels.jit import per_event
 
-SLOPE, OFFSET, _SLOPE_VARIANCE, _COVARIANCE, _OFFSET_VARIANCE = range(5)
+_SLOPE, _OFFSET, _SLOPE_VARIANCE, _COVARIANCE, _OFFSET_VARIANCE, _GAIN = range(6)
 _WANDER = 1e-5  # Variance added with each label, so that the map can follow a fit that changes.
 
 
 def new_platt() -> Floats:
     """The filter's state before any label."""
-    return np.array([2.0, 0.0, 1.0, 0.0, 0.1])
+    return np.array([2.0, 0.0, 1.0, 0.0, 0.1, 1.0])
+
+
+@per_event
+def slope(platt: Floats) -> float:
+    return platt[_SLOPE] * platt[_GAIN]
 
 
 @per_event
 def log_odds(platt: Floats, value: float) -> float:
-    return platt[SLOPE] * value + platt[OFFSET]
+    return slope(platt) * value + platt[_OFFSET]
 
 
 @per_event
@@ -33,15 +38,15 @@ def probability(platt: Floats, value: float) -> float:
 @per_event
 def observe(platt: Floats, value: float, positive: bool) -> float:
     """Update the map with one label. Returns the probability that it gave to the other label."""
-    p = probability(platt, value)
+    p, value = probability(platt, value), value * platt[_GAIN]
     along_slope = platt[_SLOPE_VARIANCE] * value + platt[_COVARIANCE]
     along_offset = platt[_COVARIANCE] * value + platt[_OFFSET_VARIANCE]
     error, curvature = positive - p, p * (1 - p)
     spread = along_slope * value + along_offset
     # The curvature at a confident mistake is near 0, which would let it throw the map far.
     step = error / (1 + max(curvature, abs(error) / 4) * spread)
-    platt[SLOPE] = max(platt[SLOPE] + step * along_slope, 0.0)
-    platt[OFFSET] += step * along_offset
+    platt[_SLOPE] = max(platt[_SLOPE] + step * along_slope, 0.0)
+    platt[_OFFSET] += step * along_offset
     gain = curvature / (1 + curvature * spread)
     platt[_SLOPE_VARIANCE] += _WANDER - gain * along_slope * along_slope
     platt[_COVARIANCE] -= gain * along_slope * along_offset
@@ -49,7 +54,8 @@ def observe(platt: Floats, value: float, positive: bool) -> float:
     return abs(error)
 
 
-def loosen(platt: Floats, share: float) -> None:
-    """Allow for a new fit, `share` of whose sample is new."""
-    platt[_SLOPE_VARIANCE] += 0.02 * share * (1 + platt[SLOPE] ** 2)
-    platt[_OFFSET_VARIANCE] += 0.02 * share * (1 + platt[OFFSET] ** 2)
+def follow_refit(platt: Floats, height: float, share: float) -> None:
+    """Allow for a new fit whose |f| reaches `height`, and `share` of whose sample is new."""
+    platt[_GAIN] = 1 / min(max(height, 1e-30), 1.0)  # A large λ shrinks f, but not what it tells.
+    platt[_SLOPE_VARIANCE] += 0.02 * share * (1 + platt[_SLOPE] ** 2)
+    platt[_OFFSET_VARIANCE] += 0.02 * share * (1 + platt[_OFFSET] ** 2)

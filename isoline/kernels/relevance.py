@@ -1,6 +1,7 @@
 """The classifier's metric: scaled features with their tails drawn in, each weighed by how much f uses it."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,11 +33,17 @@ def tame(coordinates: Singles, count: int) -> None:
             coordinates[j] = math.copysign(_KNEE * (1 + math.log(size / _KNEE)), coordinates[j])
 
 
-def probe(probes: Singles, centres: Singles, coefficients: Singles) -> tuple[Floats, float]:
-    """At the `probes`: Σ (∂f/∂xⱼ)² for each j, up to a factor, and the mean count of centres within reach."""
-    slopes = np.zeros(probes.shape[1])
-    reach = _add_squared_slopes(probes, centres, coefficients, aligned_zeros(len(coefficients)), slopes)
-    return slopes, reach / len(probes)
+class Survey(NamedTuple):
+    """Over some points: Σ (∂f/∂xⱼ)² up to a factor, the mean count of centres in reach, and max |f|."""
+
+    squared_slopes: Floats
+    neighbours: float
+    height: float
+
+
+def survey(points: Singles, centres: Singles, coefficients: Singles) -> Survey:
+    slopes = np.zeros(points.shape[1])
+    return Survey(slopes, *_survey(points, centres, coefficients, aligned_zeros(len(coefficients)), slopes))
 
 
 def relevance_of(squared_slopes: Floats, rows: int) -> Floats:
@@ -46,19 +53,22 @@ def relevance_of(squared_slopes: Floats, rows: int) -> Floats:
 
 
 @inner_loop
-def _add_squared_slopes(
+def _survey(
     points: Singles, centres: Singles, coefficients: Singles, terms: Singles, totals: Floats
-) -> float:
-    reach = np.float32(0.0)
+) -> tuple[float, float]:
+    reach = height = np.float32(0.0)
     for k in range(len(points)):
         fill_exponents(points[k], centres, terms)
+        value = np.float32(0.0)
         for i in range(len(terms)):
             kernel = exp2(-terms[i])
             terms[i] = coefficients[i] * kernel
             reach += kernel
+            value += terms[i]
+        height = max(height, abs(value))
         for j in range(len(totals)):
             slope, coordinate, coordinates = np.float32(0.0), points[k, j], centres[j]
             for i in range(len(terms)):
                 slope += terms[i] * (coordinates[i] - coordinate)
             totals[j] += np.float64(slope) * slope
-    return np.float64(reach)
+    return np.float64(reach) / len(points), np.float64(height)

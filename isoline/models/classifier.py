@@ -77,14 +77,16 @@ class KernelClassifier(Saveable, base.Classifier):
         row, engine = self._features.vector(x, True), self._engine
         if len(row) != engine.width:
             engine.prepare()
-        if sign and engine.one(row, sign):
+        step = engine.one
+        if sign and step(row, sign):
             engine.refit()
 
-    def predict_one(self, x: dict[Any, Any], **kwargs: Any) -> bool:
+    def predict_one(self, x: dict[Any, Any]) -> bool:  # type: ignore[override]
         """Whether the positive class is the more probable."""
-        return self._engine.one(self._features.vector(x, False), LABEL) > 0
+        step = self._engine.one  # Python calls a local faster than an attribute that is not a method.
+        return step(self._features.vector(x, False), LABEL) > 0.0
 
-    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
+    def predict_proba_one(self, x: dict[Any, Any]) -> dict[Any, float]:  # type: ignore[override]
         """The calibrated probabilities of False and True."""
         p = self._engine.one(self._features.vector(x, False), PROBABILITY)
         return {False: 1 - p, True: p}
@@ -126,7 +128,8 @@ class KernelClassifier(Saveable, base.Classifier):
         return classifier
 
     def _start(self, options: ClassifierOptions, state: State | None) -> None:
-        vars(self).update(options)  # river reads the arguments back by name.
+        for name, value in options:  # river reads the arguments back by name.
+            setattr(self, name, value)
         self.categorical = list(options.categorical)  # river cannot inspect an empty tuple.
         self._options = options
         self._signs: dict[Any, int] = {}

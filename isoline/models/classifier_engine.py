@@ -18,7 +18,7 @@ from isoline.kernels.classifying import (
     Room,
 )
 from isoline.kernels.gaussian import aligned_zeros
-from isoline.kernels.platt import loosen, new_platt
+from isoline.kernels.platt import follow_refit, new_platt
 from isoline.kernels.random import uniform
 from isoline.kernels.relevance import tamed_rows
 from isoline.kernels.solver import LOSSES
@@ -27,11 +27,11 @@ from isoline.models.classifier_options import ClassifierOptions
 from isoline.models.classifier_refit import refit
 from isoline.models.entry_points import EntryPoints
 from isoline.models.features import Features
-from isoline.models.sample import Sample
+from isoline.models.sample import Columns, Sample
 from isoline.models.state import State
 
 _FIRST_FIT = 8
-_GROWTH = 4  # Refit each time the count of labels has grown by this factor, or a reservoir was admitted.
+_GROWTH = 8  # Refit each time the count of labels has grown by this factor, or a reservoir was admitted.
 _HALF_LIFE = 20_000
 _LARGEST_VALUE = 1e37  # The sample is float32.
 
@@ -98,13 +98,13 @@ class ClassifierEngine(EntryPoints):
         waiting = int(now["inbox"])
         if waiting:
             fade = 0.5 ** ((seen - self._merged_at) / self._half_life)
-            if classifying.rule_changed.py_func(self._classes):
+            if classifying.rule_changed(self._classes):
                 fade *= self._forget()
             sample = self._merged(fade)
             order = np.array(sorted(range(self.width), key=self._features.columns.__getitem__), np.int64)
             self.fit = refit(sample, order, options, seen - self._born, self.fit)
             self._merged_at, self.revision = seen, self.revision + 1
-            loosen(self._platt, min(waiting / len(sample), 1.0))
+            follow_refit(self._platt, self.fit.height, min(waiting / len(sample), 1.0))
             now["inbox"] = now["recent"] = 0
         interval = min((_GROWTH - 1) * (seen - self._born), int(self._half_life / 2))
         now["refit_at"] = seen + (options.refit_every or interval)
@@ -125,7 +125,7 @@ class ClassifierEngine(EntryPoints):
     def _merged(self, fade: float) -> Sample:
         """Each class has the same claim on the reservoir, shared among its rows by weight and surprise."""
         seen, entries = int(self._now["seen"]), self._inbox[: self._now["inbox"]]
-        new = {
+        new: Columns = {
             "weight": entries[:, WEIGHT] * 0.5 ** ((seen - entries[:, INDEX]) / self._half_life),
             "sign": entries[:, SIGN].astype(np.int8),
             "surprise": entries[:, SURPRISE].astype(np.float32),

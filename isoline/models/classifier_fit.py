@@ -33,6 +33,7 @@ class ClassifierFit:
     sample: Sample
     boundary: Boundary
     relevance: Floats
+    height: float  # The largest |f| among typical rows.
     constant: float
     report: FitReport
 
@@ -49,6 +50,7 @@ class ClassifierFit:
             "t": boundary.t,
             "damping": boundary.damping,
             "relevance": self.relevance,
+            "height": self.height,
             "constant": self.constant,
             "report": asdict(self.report),
         }
@@ -61,7 +63,7 @@ class ClassifierFit:
         series = Series(frequencies, state["waves"], state["bells"])
         support = laid_out(tamed_rows(sample.values, geometry) * gains, sample, state["t"])
         boundary = Boundary(geometry, gains, *support, series, state["error"], state["t"], state["damping"])
-        return cls(sample, boundary, state["relevance"], state["constant"], report)
+        return cls(sample, boundary, state["relevance"], state["height"], state["constant"], report)
 
 
 def laid_out(points: Singles, sample: Sample, t: float) -> tuple[Singles, Singles]:

@@ -10,7 +10,7 @@ from isoline.kernels.classifying import Boundary
 from isoline.kernels.fourier import Series, fit_series, frequencies_for, no_series
 from isoline.kernels.gaussian import gaussian_sums, stretch_for
 from isoline.kernels.geometry import CENTRE, INVERSE_SCALE, Geometry
-from isoline.kernels.relevance import probe, relevance_of, tamed_rows
+from isoline.kernels.relevance import relevance_of, survey, tamed_rows
 from isoline.kernels.reservoir import representatives
 from isoline.kernels.scaling import centre_and_scale
 from isoline.kernels.solver import solve
@@ -43,9 +43,8 @@ def refit(
 
     rate = bandwidth.default_rate(dimension) if options.bandwidth_rate is None else options.bandwidth_rate
     reference = 0.55 * dimension / (dimension + 3) * bandwidth.median_distance(points[typical] * relevance)
-    constant = options.bandwidth_constant or bandwidth.steady_constant(
-        last and last.constant, reference, rate
-    )
+    previous = last.constant if last else None
+    constant = options.bandwidth_constant or bandwidth.steady_constant(previous, reference, rate)
     sigma = bandwidth.bandwidth(constant, rate, n, options.reservoir_size)
     gains = (relevance * stretch_for(sigma)).astype(np.float32)
     points *= gains
@@ -63,13 +62,17 @@ def refit(
 
     centres, coefficients = laid_out(points, sample, t)
     series, error = _fourier_stage(points, sample, t, options)
-    slopes, neighbours = probe(points[typical[:: len(typical) // _PROBES or 1]], centres, coefficients)
+    slopes, neighbours, height = survey(
+        points[typical[:: len(typical) // _PROBES or 1]], centres, coefficients
+    )
     # A full step would fit each new label exactly. The more rows already speak for a place, the less it says.
     damping = 4 + neighbours / 5
     lam = bounded_exp(log_lam_for(t, total, sigma, dimension) + log_jacobian)
     report = FitReport(n, sigma, lam, 0.0, int(np.count_nonzero(sample["beta"])), None)
     boundary = Boundary(geometry, gains, centres, coefficients, series, error, t, damping)
-    return ClassifierFit(sample, boundary, relevance_of(slopes * gains * gains, rows), constant, report)
+    return ClassifierFit(
+        sample, boundary, relevance_of(slopes * gains * gains, rows), height, constant, report
+    )
 
 
 def _fit_geometry(values: Floats, typical: Integers, order: Integers) -> Geometry:

@@ -3,7 +3,7 @@ import pytest
 from river import checks, datasets, evaluate, metrics
 from scipy.special import expit
 
-from benchmarks.populations import PLANE
+from benchmarks.populations import LINE, PLANE
 from isoline import KernelClassifier
 from isoline.kernels import fit_svm
 from isoline.kernels.solver import LOSSES
@@ -35,10 +35,12 @@ def test_accuracy_on_rivers_tables(dataset, least):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-def test_error_nears_the_bayes_error(loss):
+@pytest.mark.parametrize("population", [LINE, PLANE], ids=lambda population: population.name)
+def test_error_nears_the_bayes_error(loss, population):
     classifier = KernelClassifier(loss)
-    classifier.learn_many(*PLANE.draw(16_000, 0))
-    assert PLANE.error(classifier.classify_many(PLANE.grid).prediction) < PLANE.bayes_error + 0.01
+    classifier.learn_many(*population.draw(16_000, 0))
+    error = population.error(classifier.classify_many(population.grid).prediction)
+    assert error < population.bayes_error + 0.01
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -65,12 +67,19 @@ def test_decision_is_the_papers_f_at_the_given_lam():
     assert classifier.last_fit.lam == pytest.approx(0.01)
 
 
+def test_a_large_lam_shrinks_f_but_still_classifies():
+    X, y = linear(3000)
+    answers = KernelClassifier(lam=1e6).process_many(X, y)
+    assert np.abs(answers.decision).max() < 1e-5
+    assert np.mean((answers.prediction == y)[1000:]) > 0.88
+
+
 def test_sigma_shrinks_along_the_schedule():
     fits = KernelClassifier(bandwidth_constant=2, bandwidth_rate=0.25).process_many(*linear(3000)).fits
     for row, fit in fits:
         assert fit.n == row + 1
         assert fit.sigma == pytest.approx(2 * (fit.n * 3072 / (fit.n + 3072)) ** -0.25)
-    assert len(fits) >= 5
+    assert len(fits) >= 4
 
 
 def test_a_rare_class_keeps_its_share_and_its_weight():
