@@ -14,32 +14,71 @@ from isoline.kernels.jit import per_event
 from isoline.kernels.scaling import centre_and_scale
 
 GAIN = 1 / 16
+LARGEST = 1e37  # Values are kept as float32.
 LEVEL, LAST, SEEN = range(3)  # The rows of `tracks`: the average, the last value followed, a count.
-MIDDLE, REACH, JUMP = range(3)  # The rows of `guards`.
-_KNOWN_RANGE = 4.0
-_ABRUPT = 5.0
+MIDDLE, REACH, LEASH, JUMP, LEVEL_MIDDLE, LEVEL_REACH = range(6)  # The rows of `guards`.
+_KNOWN_RANGE = 4.0  # In scales of the value.
+_LEASH = 6.0  # The baseline stays this close to the middle, so that a slow slide alarms in the end.
+_ABRUPT = 5.0  # In scales of the gap to the baseline.
+_DISPLACED = 4.0  # In scales of the baseline.
+_EVENTS_FOR_LEASH, _EVENTS_FOR_DISPLACEMENT = 2048, 256
+_SLOW, _CROSSINGS = 8, 40
+_FEWEST_PAIRS = 32
 
 
 def no_guards(width: int) -> Floats:
-    return np.array([[0.0], [np.inf], [np.inf]]).repeat(width, axis=1)
+    return np.array([[0.0], [np.inf], [LARGEST], [np.inf], [0.0], [np.inf]]).repeat(width, axis=1)
 
 
-def fit_baseline(values: Floats, baselines: Floats) -> tuple[Floats, Floats]:
-    """From an unweighted sample: how far to follow each baseline (0 to 1), and the guards for `track`."""
-    width = values.shape[1]
-    centres, scales = centre_and_scale(np.hstack([values, values - baselines]))
-    centre, scale = centres[:width], scales[:width]
-    present = values == values
-    x, b = (np.where(present, np.clip((a - centre) / scale, -5, 5), 0.0) for a in (values, baselines))
-    count = np.maximum(np.count_nonzero(present, axis=0), 1)
-    x_sum, b_sum = np.ones(len(x)) @ x, np.ones(len(x)) @ b
-    xb = np.einsum("ij,ij->j", x, b) - x_sum * b_sum / count
-    xx = np.einsum("ij,ij->j", x, x) - x_sum**2 / count + 1e-6
-    bb = np.einsum("ij,ij->j", b, b) - b_sum**2 / count + 1e-6
-    confidence = np.clip((xb / np.sqrt(np.abs(xx * bb)) - 0.4) / 0.2, 0, 1)
-    return np.clip(xb / bb, 0, 1) * confidence, np.array(
-        [centre, _KNOWN_RANGE * scale, _ABRUPT * scales[width:]]
+def fit_baseline(
+    values: Floats, baselines: Floats, pairs: Floats, events: float
+) -> tuple[Floats, Floats, Floats]:
+    """How far to follow each baseline (0 to 1), the guards for `track`, and each feature's memory.
+
+    `values` and `baselines` are an unweighted sample of the `events` so far, and `pairs` (2, m, d) are
+    consecutive events. The memory is the number of events that are worth one independent event.
+    """
+    centres, scales = centre_and_scale(np.hstack([values, values - baselines, baselines]))
+    (centre, _, level_centre), (scale, gap_scale, level_scale) = centres.reshape(3, -1), scales.reshape(3, -1)
+    x, b, consecutive = (np.clip((array - centre) / scale, -5, 5) for array in (values, baselines, pairs))
+    slope, correlation = _regress(x, b)
+    follow = np.clip(slope, 0, 1) * np.clip((correlation - 0.3) / 0.15, 0, 1)
+    memory = np.ones(len(follow))
+    if pairs.shape[1] >= _FEWEST_PAIRS:
+        persistence = np.clip(_regress(consecutive[0], consecutive[1])[1], 0, 0.9999)
+        memory = (1 + persistence) / (1 - persistence)
+    # Until a feature has crossed its range many times, it cannot be told from a random walk.
+    unexplored = (memory > _SLOW) & (events < _CROSSINGS * memory)
+    follow[unexplored] = 1.0
+    level_scale = np.maximum(level_scale, scale * math.sqrt(GAIN / 2))
+    level_reach = np.where(
+        (follow < 0.5) & (events >= _EVENTS_FOR_DISPLACEMENT), _DISPLACED * level_scale, np.inf
     )
+    leash = np.where(unexplored | (events < _EVENTS_FOR_LEASH), LARGEST, _LEASH * scale)
+    guards = np.array([centre, _KNOWN_RANGE * scale, leash, _ABRUPT * gap_scale, level_centre, level_reach])
+    return follow, guards, np.minimum(memory, 4 / GAIN)
+
+
+def _regress(x: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """The slope of each column of x on that of b, and their correlation, over the rows that have both."""
+    gaps = np.isnan(x + b)
+    ones, count = np.ones(len(x)), float(len(x))
+    if gaps.any():
+        x, b, count = np.where(gaps, 0.0, x), np.where(gaps, 0.0, b), np.maximum(ones @ ~gaps, 1)
+    x_sum, b_sum = ones @ x, ones @ b
+    xb = ones @ (x * b) - x_sum * b_sum / count
+    xx = ones @ (x * x) - x_sum**2 / count + 1e-6
+    bb = ones @ (b * b) - b_sum**2 / count + 1e-6
+    return xb / bb, xb / np.sqrt(np.abs(xx * bb))
+
+
+@per_event
+def displaced(row: Floats, tracks: Floats, guards: Floats) -> bool:
+    """Whether the baseline of a steady feature has moved: a shift too small to see in any one event."""
+    found = False
+    for j in range(len(row)):
+        found |= abs(tracks[LEVEL, j] - guards[LEVEL_MIDDLE, j]) > guards[LEVEL_REACH, j] and row[j] == row[j]
+    return found
 
 
 @per_event
@@ -56,5 +95,6 @@ def track(row: Floats, tracks: Floats, guards: Floats, gain: float) -> None:
         outside = abs(value - guards[MIDDLE, j]) > guards[REACH, j]
         if not (outside and abs(value - tracks[LAST, j]) > guards[JUMP, j]):
             step = gain if tracks[SEEN, j] * gain >= 1 else 1 / tracks[SEEN, j]
-            tracks[LEVEL, j] += step * (min(max(value, -1e300), 1e300) - tracks[LEVEL, j])
+            low, high = guards[MIDDLE, j] - guards[LEASH, j], guards[MIDDLE, j] + guards[LEASH, j]
+            tracks[LEVEL, j] += step * (min(max(value, low), high) - tracks[LEVEL, j])
             tracks[LAST, j] = value

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from isoline.kernels.arrays import Floats, Singles
+from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.fastmath import exp2
 from isoline.kernels.gaussian import add_feature, aligned_zeros, smallest
 from isoline.kernels.geometry import INVERSE_SCALE, place
@@ -23,7 +23,7 @@ def blame(rows: Floats, baselines: Floats, fit: LevelSet) -> tuple[Floats, Float
     plain = np.ascontiguousarray(unwhiten @ fit.centres[:-1])
     shares, excess = np.zeros((2, len(rows), dimension))
     vectors, scratch = np.empty((3, dimension), np.float32), aligned_zeros(fit.centres.shape[1])
-    _blame(rows, baselines, fit, matrix, unwhiten, plain, vectors, scratch, shares, excess)
+    _blame(rows, baselines, fit, matrix @ matrix, unwhiten, plain, vectors, scratch, shares, excess)
     return shares, excess / (fit.stretch * fit.geometry.axes[:, INVERSE_SCALE])
 
 
@@ -32,7 +32,7 @@ def _blame(
     rows: Floats,
     baselines: Floats,
     fit: LevelSet,
-    matrix: Singles,
+    precision: Singles,
     unwhiten: Singles,
     plain: Singles,
     vectors: Singles,
@@ -41,26 +41,44 @@ def _blame(
     excess: Floats,
 ) -> None:
     columns, centres = fit.geometry.columns, fit.centres
-    scaled, point, moved = vectors[0], vectors[1], vectors[2]
+    start, point, moved = vectors[0], vectors[1], vectors[2]
     for i in range(len(rows)):
-        gaps = place(rows[i], baselines[i], fit.geometry, fit.stretch, scaled, point)
+        gaps = place(rows[i], baselines[i], fit.geometry, fit.stretch, start, point)
         exact(rows[i], columns, gaps, point, centres, 0, 0, scratch)
-        # The step from the kernel-weighted mean of the nearby centres, split over the unwhitened features.
         _to_weights(scratch)
-        distance = total = 0.0
+        distance = 0.0
         for a in range(len(columns)):
-            moved[a] = point[a] - _dot(scratch, centres[a])
-            distance += moved[a] ** 2
+            start[a], moved[a] = _dot(unwhiten[a], point), _dot(scratch, plain[a])
+            distance += (point[a] - _dot(scratch, centres[a])) ** 2
+        # The nearest normal points give first suspects. Where features are correlated, that includes the
+        # innocent partner; the typical point that the suspects climb to tells them apart.
+        for _ in range(2):
+            _split(rows[i], columns, start, moved, precision, point, shares[i])
+            _climb(start, moved, shares[i], max(distance / 4, 1.0), plain, centres[-1], scratch)
         for a in range(len(columns)):
-            if math.isfinite(rows[i, columns[a]]):
-                shares[i, a] = max(_dot(unwhiten[a], moved) * _dot(matrix[a], moved), 0.0) + 1e-30
-                total += shares[i, a]
-        for a in range(len(columns)):
-            shares[i, a] /= total
-            scaled[a] = moved[a] = _dot(unwhiten[a], point)
-        _climb(scaled, moved, shares[i], max(distance / 4, 1.0), plain, centres[-1], scratch)
-        for a in range(len(columns)):
-            excess[i, a] = scaled[a] - moved[a]
+            excess[i, a] = start[a] - moved[a]
+
+
+@per_event
+def _split(
+    row: Floats,
+    columns: Integers,
+    start: Singles,
+    moved: Singles,
+    precision: Singles,
+    step: Singles,
+    shares: Floats,
+) -> None:
+    """Split the whitened squared distance between two points over the features that are present."""
+    total = 0.0
+    for a in range(len(columns)):
+        step[a] = start[a] - moved[a]
+    for a in range(len(columns)):
+        if math.isfinite(row[columns[a]]):
+            shares[a] = max(step[a] * _dot(precision[a], step), 0.0) + 1e-30
+            total += shares[a]
+    for a in range(len(columns)):
+        shares[a] /= total
 
 
 @per_event

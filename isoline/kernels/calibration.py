@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isoline.kernels.arrays import Flags, Floats
+from isoline.kernels.arrays import Floats
 from isoline.kernels.fastmath import LN_2
 from isoline.kernels.jit import per_event
 
 _KNOTS = 96
 _TIE = 1e-4  # Severities this close are equal: duplicates differ by float32 rounding.
-_FORGIVEN_WEIGHT = 20
+_FORGIVEN_WEIGHT = 12
+_EXTREMES = 16
 
 
 class Calibration(NamedTuple):
@@ -27,26 +28,39 @@ class Calibration(NamedTuple):
     decade: float
 
 
-def calibrate(log2_values: Floats, weights: Floats, trim: float) -> tuple[Calibration, Flags]:
-    """The calibration, and which rows are outliers: the lowest `trim` of the weight, and any gross ones."""
-    order = np.argsort(log2_values, kind="stable")
+def calibrate(
+    log2_values: Floats, weights: Floats, dimension: int, memory: float
+) -> tuple[Calibration, Floats]:
+    """The calibration, and for each row the share of the weight at or below its value (0 if it is gross)."""
+    order = np.argsort(log2_values)
     top = float(log2_values[order[-1]])
     severity, weights = np.log1p((top - log2_values[order]) * LN_2), weights[order]
     above = np.cumsum(weights)
     total = float(above[-1])
-    near, far = np.interp([0.1 * total, 0.02 * total], above, severity)
-    scale = max(float(far - near) / math.log(5), 0.1 + 8 / total)
-
+    scale = _tail_scale(severity, above, dimension, memory)
     gross = _count_gross(severity, above, scale)
-    outlier = np.empty(len(order), bool)
-    outlier[order] = (above <= trim * total) | (np.arange(len(order)) < gross)
+    standing = np.zeros(len(order))
+    standing[order[gross:]] = above[gross:] / total
 
     ranks = np.cumsum(weights[gross:]) - (weights[gross:] - 1) / 2
     ranks = np.maximum.accumulate(ranks) / (float(weights[gross:].sum()) + 1)
     scores = -math.log10(ranks[0]) * np.linspace(0, 1, _KNOTS) ** 1.5
     knots = np.array([np.interp(10.0**-scores, ranks, severity[gross:]) + _TIE, scores])
     knots[0, 0] = min(knots[0, 0], _TIE)
-    return Calibration(knots, top, scale * math.log(10)), outlier
+    return Calibration(knots, top, scale * math.log(10)), standing
+
+
+def _tail_scale(severity: Floats, above: Floats, dimension: int, memory: float) -> float:
+    """The rise in severity over which the tail thins by e: the most cautious of three estimates."""
+    total = float(above[-1])
+    near, far = np.interp([0.1 * total, 0.02 * total], above, severity)
+    # In an exponential tail, each gap between the highest values times its rank has that mean (Rényi).
+    # The three largest may be faults; 1.6 makes up for leaving them out.
+    gaps = -np.diff(severity[: _EXTREMES + 1])
+    spacings = np.sort(gaps * above[: len(gaps)])
+    # With few features, severity climbs faster past the last point than between the quantiles.
+    floor = 0.07 + 0.35 / dimension + 8 * (2 * memory - 1) / total
+    return max(float(far - near) / math.log(5), 1.6 * float(spacings[:-3].sum()) / (_EXTREMES - 3), floor)
 
 
 def _count_gross(severity: Floats, above: Floats, scale: float) -> int:
@@ -57,6 +71,7 @@ def _count_gross(severity: Floats, above: Floats, scale: float) -> int:
     """
     count = int(np.searchsorted(above, min(_FORGIVEN_WEIGHT, above[-1] / 20), "right"))
     gaps = severity[:count] - severity[1 : count + 1]
+    scale = min(scale, 0.85)
     apart = np.flatnonzero((gaps > max(0.3, 2 * scale)) & (gaps * above[:count] > 3.5 * scale))
     return int(apart[-1]) + 1 if len(apart) else 0
 

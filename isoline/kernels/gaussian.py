@@ -14,7 +14,7 @@ from isoline.kernels.fastmath import LOG2_E, exp2
 from isoline.kernels.jit import inner_loop, per_event
 
 FAR = f32(1e36)  # A squared distance that takes a centre out of a sum.
-_LANES = 64  # Padding to whole vectors saves each loop its scalar remainder.
+LANES = 64  # Padding to whole vectors saves each loop its scalar remainder.
 
 
 def stretch_for(sigma: float) -> float:
@@ -37,7 +37,7 @@ def aligned_zeros(count: int) -> Singles:
 def as_centres(points: Singles, coefficients: Floats | None = None) -> Singles:
     """Lay out (n, d) stretched points as (d + 1, padded n). The last row is -log2 of coefficients <= 1."""
     count, dimension = points.shape
-    padded = max(-(-count // _LANES), 1) * _LANES
+    padded = max(-(-count // LANES), 1) * LANES
     centres = aligned_zeros((dimension + 1) * padded).reshape(dimension + 1, padded)
     centres[:-1, :count] = points.T
     centres[-1, count:] = FAR
@@ -48,8 +48,8 @@ def as_centres(points: Singles, coefficients: Floats | None = None) -> Singles:
 
 @inner_loop
 def fill_exponents(point: Singles, centres: Singles, out: Singles) -> None:
-    """out[i] = |point - centre i|² - log2(coefficient i)."""
-    dimension, count = centres.shape[0] - 1, centres.shape[1]
+    """out[i] = |point - centre i|² - log2(coefficient i), for as many centres as `out` has room for."""
+    dimension, count = centres.shape[0] - 1, min(centres.shape[1], len(out))
     for i in range(count):
         out[i] = centres[dimension, i]
     # Four features a pass cut the traffic to `out`.
@@ -60,7 +60,7 @@ def fill_exponents(point: Singles, centres: Singles, out: Singles) -> None:
             p, q, r, s = first[i] - a, second[i] - b, third[i] - c, fourth[i] - d
             out[i] += p * p + q * q + r * r + s * s
     for j in range(dimension - dimension % 4, dimension):
-        add_feature(point[j], centres[j], out)
+        add_feature(point[j], centres[j, :count], out)
 
 
 @inner_loop
@@ -98,6 +98,16 @@ def log2_sum(exponents: Singles, count: int) -> float:
     return math.log2(_shifted_sum(exponents, count, shift)) - np.float64(shift)
 
 
+def signed_sums(points: Singles, centres: Singles, coefficients: Floats) -> Floats:
+    """Σᵢ coefficients[i] · 2**-|x - centre i|² at each stretched point x, for coefficients of either sign."""
+    out, size = np.zeros(len(points)), np.abs(coefficients).max(initial=0.0)
+    if size > 0:
+        padded, scratch = aligned_zeros(2 * centres.shape[1]).reshape(2, -1)
+        padded[: len(coefficients)] = coefficients / size
+        _fill_sums(points, centres, padded, scratch, out)
+    return out * size
+
+
 @inner_loop
 def weighted_sum(exponents: Singles, coefficients: Singles) -> float:
     """Σ coefficients[i] · 2**-exponents[i], for coefficients of either sign."""
@@ -118,12 +128,6 @@ def _fill_sums(
 
 def gaussian_sums(points: Floats, centres: Floats, coefficients: Floats, sigma: float) -> Floats:
     """Σᵢ coefficients[i] · exp(-|x - centres[i]|²/2σ²) at each of the (n, d) points x."""
-    out, size = np.zeros(len(points)), np.abs(coefficients).max(initial=0.0)
-    if size > 0:
-        origin, stretch = np.median(centres, axis=0), stretch_for(sigma)
-        laid_out = as_centres(((centres - origin) * stretch).astype(f32))
-        padded = np.zeros(laid_out.shape[1], f32)
-        padded[: len(centres)] = coefficients / size
-        stretched = np.ascontiguousarray(np.clip((points - origin) * stretch, -1e15, 1e15), f32)
-        _fill_sums(stretched, laid_out, padded, aligned_zeros(len(padded)), out)
-    return out * size
+    origin, stretch = np.median(centres, axis=0) if len(centres) else 0.0, stretch_for(sigma)
+    stretched = np.ascontiguousarray(np.clip((points - origin) * stretch, -1e15, 1e15), f32)
+    return signed_sums(stretched, as_centres(((centres - origin) * stretch).astype(f32)), coefficients)

@@ -1,14 +1,17 @@
 """The one place that says how loops are compiled."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_SOURCE_STAMP = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 _ENTRY_POINTS: dict[Any, Callable[..., Any]] = {}
 
 
@@ -16,6 +19,8 @@ def _compile(function: Function, **options: Any) -> Function:
     dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     with suppress(RuntimeError):  # Nowhere to write, as on a read-only worker: compile in each process.
         dispatcher.enable_caching()
+        # Numba checks only a function's own file, so after an upgrade it would keep stale callees.
+        dispatcher._cache._cache_file._source_stamp = _SOURCE_STAMP
     return cast(Function, dispatcher)
 
 

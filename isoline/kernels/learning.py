@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
-from isoline.kernels.baseline import GAIN, LEVEL, SEEN, track
+from isoline.kernels.baseline import GAIN, LARGEST, LEVEL, SEEN, displaced, track
 from isoline.kernels.jit import compiled, per_event
 from isoline.kernels.random import uniform
 from isoline.kernels.reservoir import admit
@@ -33,12 +33,13 @@ COUNTERS = np.dtype(
         ("pressure", "f8"),  # Events in past bursts, less a leak.
         ("alarms", "i8"),  # In the inbox.
         ("threshold", "f8"),  # The reservoir's τ.
+        ("patience", "f8"),  # How long a burst may last before it is accepted.
         ("refit_at", "i8"),  # Limits on seen, inbox and alarms.
         ("inbox_limit", "i8"),
         ("alarm_limit", "i8"),
     ]
 )
-RULES = np.dtype([("seed", "i8"), ("gate", "f8"), ("alarm_score", "f8"), ("accept_after", "f8")])
+RULES = np.dtype([("seed", "i8"), ("gate", "f8"), ("alarm_score", "f8")])
 
 _SUSPICIOUS = 1.5  # Scores above this add to the evidence.
 _MOST_EVIDENCE = 12.0
@@ -88,7 +89,7 @@ def learn(row: Floats, score: float, memory: Memory) -> int:
         if math.isfinite(row[j]):
             present = True
             if memory.tracks[SEEN, j] == 0:
-                memory.tracks[LEVEL, j] = row[j]
+                memory.tracks[LEVEL, j] = min(max(row[j], -LARGEST), LARGEST)
             elif memory.tracks[SEEN, j] == _ESTABLISHED and score >= 0:
                 request = NEW_FEATURE
     if not present:
@@ -96,6 +97,8 @@ def learn(row: Floats, score: float, memory: Memory) -> int:
     now.seen += 1
     score = max(score, rules.gate)
     step = min(score, 3.0) - _SUSPICIOUS if score > rules.gate else -_SUSPICIOUS
+    if displaced(row, memory.tracks, memory.guards):
+        step = max(step, _SUSPICIOUS)
     now.evidence = min(max(now.evidence + step, 0.0), _MOST_EVIDENCE)
     if now.evidence > 0:
         _hold(row, score, memory)
@@ -111,7 +114,7 @@ def learn(row: Floats, score: float, memory: Memory) -> int:
             _write(memory.inbox[now.inbox], now.seen, weight, score, row, memory.tracks[LEVEL])
             now.inbox += 1
     track(row, memory.tracks, memory.guards, GAIN)
-    if request == NOTHING and (refit_due(now) or accept_due(now, rules) or short_of_room(memory)):
+    if request == NOTHING and (refit_due(now) or accept_due(now) or short_of_room(memory)):
         return ATTENTION
     return request
 
@@ -126,10 +129,8 @@ def refit_due(now: Any) -> bool:
 
 
 @per_event
-def accept_due(now: Any, rules: Any) -> bool:
-    return (
-        now["run_length"] + now["pressure"] * (now["run_gross"] >= _GROSS_IN_A_BURST) >= rules["accept_after"]
-    )
+def accept_due(now: Any) -> bool:
+    return now["run_length"] + now["pressure"] * (now["run_gross"] >= _GROSS_IN_A_BURST) >= now["patience"]
 
 
 @per_event
@@ -143,7 +144,7 @@ def _hold(row: Floats, score: float, memory: Memory) -> None:
     now, rules = memory.counters[0], memory.rules[0]
     now.run_length += 1
     now.run_gross += score >= rules.alarm_score + _GROSS_MARGIN
-    weight = 1.0 if now.run_length <= _WHOLE_RUN else max(min(rules.accept_after, 2000.0) / _HELD_SAMPLE, 1.0)
+    weight = 1.0 if now.run_length <= _WHOLE_RUN else max(min(now.patience, 2000.0) / _HELD_SAMPLE, 1.0)
     if uniform(rules.seed ^ 1, now.seen) * weight < 1:
         _write(memory.held[now.held], now.seen, weight, score, row, memory.tracks[LEVEL])
         now.held += 1
@@ -181,6 +182,8 @@ def _admitted(weight: float, score: float, index: int, memory: Memory) -> float:
 def _write(entry: Floats, index: int, weight: float, score: float, row: Floats, baseline: Floats) -> None:
     entry[INDEX], entry[WEIGHT], entry[SCORE] = index, weight, np.float32(score)
     for j in range(len(row)):
-        value = min(max(row[j], -1e37), 1e37) if math.isfinite(row[j]) else math.nan
+        value = min(max(row[j], -LARGEST), LARGEST) if math.isfinite(row[j]) else math.nan
         entry[VALUES + j] = value
-        entry[VALUES + len(row) + j] = np.float32(value - min(max(baseline[j], -1e37), 1e37))
+        # Three digits of the gap are plenty, and the zeroed bytes take no room in saved state.
+        bits = np.float32(value - baseline[j]).view(np.int32)
+        entry[VALUES + len(row) + j] = np.int32(bits & ~0xFFFF).view(np.float32)

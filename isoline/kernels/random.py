@@ -29,7 +29,7 @@ def _fill(out: NDArray[np.float64], seed: int, first: int) -> None:
 
 
 def uniforms(seed: int, stream: int, shape: int | tuple[int, ...]) -> NDArray[np.float64]:
-    """An array of draws from (0, 1). Streams (0 to 2**30) are apart from each other and from counters >= 0."""
+    """An array of draws from (0, 1). Streams (0 to 2**30) overlap neither each other nor `uniform`."""
     out = np.empty(shape)
     _fill(out.reshape(-1), seed, -(stream + 1) << 32)
     return out

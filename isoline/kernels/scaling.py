@@ -1,41 +1,66 @@
 """Robust centres, scales and whitening, from a sample in which NaN marks a gap."""
 
+import math
+
 import numpy as np
 
 from isoline.kernels.arrays import Floats
 
-_IQR_OF_NORMAL = 1.349
+_QUANTILES = np.array([[0.01], [0.1], [0.25], [0.5], [0.75], [0.9], [0.99]])
+_NORMAL_IQR, _NORMAL_DECILE_RANGE = 1.349, 2.563
 _ROUNDING = 1e-14  # Relative differences below this come from arithmetic, not from the data.
+_STORAGE_ROUNDING = 1e-5  # And below this share of a column's range, from keeping it as float32.
+_WINDOW_EDGES = np.linspace(0.2, 0.8, 21)
+_NORMAL_WINDOW = 0.082  # The median width of those windows on normal data.
 _SMALLEST_VARIANCE = 0.04
 
 
 def centre_and_scale(sample: Floats) -> tuple[Floats, Floats]:
     """Each column's median and a positive scale; `sample` is (n, d).
 
-    The scale is the interquartile range, as a normal standard deviation. Where that is zero (flags, rare
-    counts) it is twice the standard deviation, which is about the same for a flag that is set a quarter of
-    the time. A constant gets a tiny scale, so that any real change stands out. An empty column gets (0, 1).
+    The scale is the interquartile range as a normal standard deviation, but at least half of what the
+    deciles give. Where the quartiles tie (flags, rare counts) it comes from how rarely they are left. A
+    constant gets a tiny scale, so that any real change stands out. An empty column gets (0, 1).
     """
-    columns = np.sort(np.ascontiguousarray(sample.T))
+    columns = np.array(sample.T, order="C")
+    columns.sort()
     present = np.count_nonzero(columns == columns, axis=1)
-    position = np.maximum(present - 1, 0) * np.array([[0.25], [0.5], [0.75]])
+    position = np.maximum(present - 1, 0) * _QUANTILES
     each = np.arange(len(columns))
     below, above = columns[each, position.astype(int)], columns[each, np.ceil(position).astype(int)]
-    lower, centre, upper = below + (above - below) * (position % 1)
-    scale = (upper - lower) / _IQR_OF_NORMAL
-    for j in np.flatnonzero(~(scale > _ROUNDING * np.abs(centre))):
+    lowest, low, lower, centre, upper, high, highest = below + (above - below) * (position % 1)
+    scale = np.maximum((upper - lower) / _NORMAL_IQR, 0.5 * (high - low) / _NORMAL_DECILE_RANGE)
+    rounding = np.maximum(_ROUNDING * np.abs(centre), _STORAGE_ROUNDING * (highest - lowest))
+    for j in np.flatnonzero(~(upper - lower > rounding)):
         if present[j]:
-            scale[j] = _scale_without_quartiles(columns[j, : present[j]] - centre[j], abs(centre[j]))
+            scale[j] = _scale_of_ties(columns[j, : present[j]] - centre[j], rounding[j], abs(centre[j]))
         else:
             centre[j], scale[j] = 0.0, 1.0
     return centre, scale
 
 
-def _scale_without_quartiles(deviations: Floats, size: float) -> float:
-    spread = 2 * float(deviations.std())
-    if spread > _ROUNDING * size:
-        return spread
-    return min(1e-4 * size, max(1e-4, 1e-12 * size)) or 1e-6
+def _scale_of_ties(deviations: Floats, rounding: float, size: float) -> float:
+    """Puts a departure that has probability p about √(2 ln 1/p) scales out, as a normal tail would."""
+    departures = deviations[np.abs(deviations) > rounding]
+    if not len(departures):
+        return min(1e-4 * size, max(1e-4, 1e-12 * size)) or 1e-6
+    surprise = -math.log(min(len(departures) / len(deviations), 0.5))
+    return 0.85 * math.sqrt(departures @ departures / len(departures) / (2 * surprise))
+
+
+def mode_scales(sample: Floats) -> Floats:
+    """The spread within a mode, for each column whose middle has a hole between modes; else infinity.
+
+    The interquartile range of such a column spans the hole, and a kernel that wide would fill it.
+    """
+    columns = np.sort(np.ascontiguousarray(sample.T))
+    present = np.count_nonzero(columns == columns, axis=1)[:, None]
+    edges = np.take_along_axis(columns, (present * _WINDOW_EDGES).astype(int), axis=1)
+    widths = np.sort(edges[:, 1:] - edges[:, :-1])
+    spread = widths[:, widths.shape[1] // 2] / _NORMAL_WINDOW
+    # Flags and counts have holes too, but no event falls into those.
+    holed = (present[:, 0] >= 200) & (widths[:, 0] > 0) & (widths[:, -1] > 0.8 * spread)
+    return np.where(holed, spread / 2, np.inf)
 
 
 def whitening(scaled: Floats, independent_rows: float) -> tuple[Floats, float]:
@@ -58,6 +83,8 @@ def whitening(scaled: Floats, independent_rows: float) -> tuple[Floats, float]:
         spread = np.sqrt(np.maximum(products.diagonal(), 1e-9))
         correlation = products / spread / spread[:, None]
         np.fill_diagonal(correlation, 1.0)
+        if np.abs(correlation).sum(axis=0).max() < 1.5:  # Gershgorin: every variance is above a half.
+            return np.empty((0, 0)), 0.0
         variances, directions = np.linalg.eigh(correlation)
         variances = np.clip(variances / noise, _SMALLEST_VARIANCE, 0.5)
         if variances[0] < 0.5:

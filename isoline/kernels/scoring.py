@@ -7,7 +7,7 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.calibration import Calibration, score_of
-from isoline.kernels.fourier import Series, estimate
+from isoline.kernels.fourier import Series, estimate, no_series
 from isoline.kernels.gaussian import FAR, add_feature, aligned_zeros, fill_exponents, log2_sum, smallest
 from isoline.kernels.geometry import Geometry, place
 from isoline.kernels.jit import per_event
@@ -25,6 +25,17 @@ class LevelSet(NamedTuple):
     stretch: float
     settle_above: float  # A Fourier estimate above this settles the event.
     log2_level: float  # A sum below this alarms.
+
+
+NO_LEVEL_SET = LevelSet(
+    Geometry(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros((0, 0), np.float32)),
+    np.zeros((1, 0), np.float32),
+    no_series(),
+    Calibration(np.zeros((2, 1)), 0.0, 1.0),
+    1.0,
+    0.0,
+    0.0,
+)
 
 
 @per_event

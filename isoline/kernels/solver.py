@@ -12,7 +12,7 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.fastmath import exp2
-from isoline.kernels.gaussian import aligned_zeros, as_centres, fill_exponents
+from isoline.kernels.gaussian import aligned_zeros, as_centres, fill_exponents, signed_sums
 from isoline.kernels.jit import inner_loop, per_event
 
 LOSSES = ("hinge", "squared_hinge", "least_squares", "logistic")
@@ -48,7 +48,7 @@ def solve(
         beta = np.clip(start, 0, weights) if loss in ("hinge", "logistic") else start.copy()
     centres = as_centres(points)
     sums, scratch = np.zeros(centres.shape[1]), aligned_zeros(centres.shape[1])
-    _add_rows(points, centres, beta * labels, scratch, sums)
+    sums[: len(points)] = signed_sums(points, centres, beta * labels)
     if t is None:
         # The points with the lowest sums are at their bound, so t is near the sum where the target is met.
         order = np.argsort(sums[: len(points)])
@@ -63,13 +63,6 @@ def _add_row(point: Singles, centres: Singles, step: float, scratch: Singles, su
     fill_exponents(point, centres, scratch)
     for i in range(len(sums)):
         sums[i] += step * exp2(-scratch[i])
-
-
-@per_event
-def _add_rows(points: Singles, centres: Singles, steps: Floats, scratch: Singles, sums: Floats) -> None:
-    for i in range(len(points)):
-        if steps[i] != 0:
-            _add_row(points[i], centres, steps[i], scratch, sums)
 
 
 @per_event

@@ -3,28 +3,42 @@
 import math
 from typing import NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.baseline import LEVEL
+from isoline.kernels.handle import Handle, load, store
 from isoline.kernels.jit import per_event
-from isoline.kernels.learning import NOTHING, Memory, learn
-from isoline.kernels.scoring import ALARM, SETTLED, UNSCORED, LevelSet, score
+from isoline.kernels.learning import COUNTERS, NOTHING, RULES, Memory, learn
+from isoline.kernels.scoring import ALARM, NO_LEVEL_SET, SETTLED, UNSCORED, LevelSet, score
 
 
 class Workspace(NamedTuple):
-    """Room for the sums and for two points, and the last row scored with its score and verdict."""
+    """Room for the sums and for two points; the event in hand; the last one scored, its score and verdict."""
 
     scratch: Singles
     vectors: Singles
+    row: Floats
     last: Floats
 
 
+_WORK = Workspace(np.zeros(0, np.float32), np.zeros((0, 0), np.float32), np.zeros(0), np.zeros(0))
+_MEMORY = Memory(np.zeros(1, COUNTERS), np.zeros(1, RULES), *np.zeros((4, 0, 0)))
+_PARTS = numba.typeof((NO_LEVEL_SET, _MEMORY, _WORK))
+
+
 @per_event
-def step_one(fit: LevelSet, memory: Memory, work: Workspace, row: Floats, learning: bool) -> float:
-    """The row's score or, when `learning`, the request. Learning reuses the score just given."""
-    last = work.last
+def attach(handle: Handle, parts: tuple[LevelSet, Memory, Workspace]) -> None:
+    store(handle, parts)
+
+
+@per_event
+def step_one(handle: Handle, learning: bool) -> float:
+    """The score of the event in hand or, when `learning`, the request. Learning reuses a score just given."""
+    fit, memory, work = load(handle, _PARTS)
+    row, last = work.row, work.last
     same = learning and last[-1] >= 0
     for j in range(len(row)):
         same &= row[j] == last[j] or (math.isnan(row[j]) and math.isnan(last[j]))
@@ -39,9 +53,7 @@ def step_one(fit: LevelSet, memory: Memory, work: Workspace, row: Floats, learni
 
 @per_event
 def step_many(
-    fit: LevelSet,
-    memory: Memory,
-    work: Workspace,
+    handle: Handle,
     rows: Floats,
     start: int,
     learning: bool,
@@ -53,6 +65,7 @@ def step_many(
 
     Returns the next row, the request, and how many alarms had their baseline noted, for explanations.
     """
+    fit, memory, work = load(handle, _PARTS)
     baseline, noted = memory.tracks[LEVEL], 0
     work.last[-1] = -1
     for i in range(start, len(rows)):

@@ -53,7 +53,7 @@ class Context:
         self._width = kernel.CATEGORY_COLUMNS * len(self._categorical) + features * (lags + 1)
         self._period, self._hashes = np.zeros(1, np.int64), np.zeros((1, len(self._categorical)), np.int64)
         self._out = np.empty((1, self._width))
-        self._row = self._out[0]
+        self.row = self._out[0]
         examples = (self._out, self._period, self._hashes, self._out, True)
         self._expand: Callable[..., None] = bind(
             kernel.expand, *self._arrays.values(), np.empty(kernel.VISITS), rest=examples
@@ -72,7 +72,7 @@ class Context:
         for field, category in enumerate(categories):
             self._hashes[0, field] = _hash(category)
         self._expand(values, self._period, self._hashes, self._out, learn)
-        return self._row
+        return self.row
 
     def matrix(self, values: Floats, rows: Rows, learn: bool) -> Floats:
         """Expand a block, whose `values` are in the model's order."""

@@ -62,20 +62,19 @@ class LevelSetDetector(Saveable, base.AnomalyDetector):
 
     def score_one(self, x: dict[Any, Any]) -> float:
         """The event's score. It changes nothing."""
-        return self._engine.one(self._features.vector(x, False), False)
+        self._features.vector(x, False)
+        return self._engine.one(False)
 
     def learn_one(self, x: dict[Any, Any]) -> None:
-        row, engine = self._features.vector(x, True), self._engine
-        if len(row) != engine.width:
-            engine.prepare()
-        request = engine.one(row, True)
+        self._features.vector(x, True)
+        request = self._engine.one(True)
         if request:
-            engine.serve(request)
+            self._engine.serve(request)
 
     def explain_one(self, x: dict[Any, Any]) -> Explanation:
         """The event's score and verdict, and the features behind them. It changes nothing."""
         row, engine = self._features.vector(x, False), self._engine
-        score = engine.one(row, False)
+        score = engine.one(False)
         verdict = int(engine.work.last[-1])
         if verdict == UNSCORED:
             return Explanation(ready=False, score=0.0, p_value=1.0, alarm=False)
@@ -142,6 +141,7 @@ class LevelSetDetector(Saveable, base.AnomalyDetector):
 
     def _start(self, options: DetectorOptions, state: State | None) -> None:
         vars(self).update(options)  # river reads the arguments back by name.
+        self.categorical = list(options.categorical)  # river cannot inspect an empty tuple.
         self._options = options
         self._features = Features(
             options.time, options.seasonality, options.timezone, options.lags, options.categorical
@@ -153,8 +153,6 @@ class LevelSetDetector(Saveable, base.AnomalyDetector):
     def _run(self, X: Any, *, learn: bool, explain: bool) -> Scores:
         events, engine = self._features.rows(X), self._engine
         rows = self._features.matrix(events, learn)
-        if rows.shape[1] != engine.width:
-            engine.prepare()
         scores, verdicts = np.empty(len(rows)), np.empty(len(rows), np.int8)
         baselines = np.empty((min(len(rows), _ALARMS_AT_A_TIME) if explain else 0, engine.width))
         fits: list[tuple[int, FitReport]] = []

@@ -6,7 +6,7 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.calibration import Calibration
-from isoline.kernels.fourier import Series, frequencies_for, no_series
+from isoline.kernels.fourier import Series, frequencies_for
 from isoline.kernels.gaussian import as_centres, stretch_for
 from isoline.kernels.geometry import Geometry, place_rows
 from isoline.kernels.scoring import LevelSet
@@ -14,20 +14,10 @@ from isoline.models.results import FitReport
 from isoline.models.sample import Sample
 from isoline.models.state import State
 
-NO_LEVEL_SET = LevelSet(
-    Geometry(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros((0, 0), np.float32)),
-    np.zeros((1, 0), np.float32),
-    no_series(),
-    Calibration(np.zeros((2, 1)), 0.0, 1.0),
-    1.0,
-    0.0,
-    0.0,
-)
-
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """`sample` also has the columns "index", "gaps" (to the baseline), "trusted" and "beta"."""
+    """`sample` also has the columns "index", "gaps" (to the baseline), "role" and "beta"."""
 
     sample: Sample
     level_set: LevelSet

@@ -1,7 +1,9 @@
 """The detector's running state, and the rare work that the compiled loop hands back to Python."""
 
 import math
+import weakref
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -9,45 +11,41 @@ from isoline.kernels import learning
 from isoline.kernels.arrays import Floats
 from isoline.kernels.baseline import GAIN, LEVEL, SEEN, no_guards, track
 from isoline.kernels.gaussian import aligned_zeros
+from isoline.kernels.handle import new_handle
 from isoline.kernels.jit import bind
 from isoline.kernels.learning import INDEX, SCORE, VALUES, WEIGHT
 from isoline.kernels.random import uniform
-from isoline.kernels.stream import Workspace, step_many, step_one
-from isoline.models.detector_fit import NO_LEVEL_SET, Fit
+from isoline.kernels.scoring import NO_LEVEL_SET
+from isoline.kernels.stream import Workspace, attach, step_many, step_one
+from isoline.models.detector_fit import Fit
 from isoline.models.features import Features
 from isoline.models.options import WARM_UP, DetectorOptions
-from isoline.models.refit import gate_score, refit, trimmed_share
+from isoline.models.refit import gate_score, refit, roles_for
 from isoline.models.sample import Columns, Sample
 from isoline.models.state import State
 
 _NEVER = 2**62
 _MOST_HELD = 320
 _GROWTH = 1.3  # While the reservoir fills, refit each time the count has grown by this factor.
-_TURNOVER = 0.25  # After that, when this share of a reservoir has been admitted.
+_TURNOVER = 1 / 3  # After that, when this share of a reservoir has been admitted.
 _SIDES = {"up": 1.0, "down": -1.0, None: 0.0}
 
 
 class Engine:
-    """`one` and `many` are the compiled entry points. They change when a request has been served."""
-
-    one: Callable[[Floats, bool], float]
-    many: Callable[..., tuple[int, int, int]]
+    """Owns the arrays that compiled code reaches through the handle. After replacing one, call `prepare`."""
 
     def __init__(self, options: DetectorOptions, features: Features, state: State | None = None) -> None:
         self._options, self._features = options, features
         self._half_life = options.half_life or max(20_000, 100 / options.alarm_rate)
-        rules = (
-            options.seed,
-            gate_score(options),
-            -math.log10(options.alarm_rate),
-            options.accept_after or math.inf,
-        )
+        rules = (options.seed, gate_score(options), -math.log10(options.alarm_rate))
         self._rules, self._counters = np.array([rules], learning.RULES), np.zeros(1, learning.COUNTERS)
-        self.now = self._counters[0]
+        self.now, self._handle = self._counters[0], new_handle()
         self.fit: Fit | None = None
         self.ready, self.revision = False, 0
         self._born = self._merged_at = 0  # The counts at the last restart and the last refit.
         self._accepted_at = -_NEVER
+        # The first events have no proper baseline or lags. They leave the sample once it can spare them.
+        self._settling = round(2 / GAIN) + options.lags
         self._fade = 1.0  # A factor on the sample's weights, due at the next refit.
         self._tracks, self._inbox, self._held = np.zeros((3, 0)), np.zeros((0, VALUES)), np.zeros((0, VALUES))
         if state is None:
@@ -55,6 +53,7 @@ class Engine:
         else:
             self._set_state(state)
         self.prepare()
+        features.on_widen = weakref.WeakMethod(self.prepare)
 
     @property
     def baseline(self) -> Floats:
@@ -65,7 +64,7 @@ class Engine:
         revision = self.revision
         if request == learning.NEW_FEATURE:
             self._make_way_for_new_feature()
-        if learning.accept_due.py_func(self.now, self._rules[0]):
+        if learning.accept_due.py_func(self.now):
             self._accept()
         elif learning.refit_due.py_func(self.now):
             self._refit()
@@ -77,13 +76,14 @@ class Engine:
         self._fade, self._born = 0.0, int(self.now["seen"] - self.now["run_length"])
         self.now["inbox"] = 0
         self._release(int(self.now["run_start"]))
+        self._inbox[:, WEIGHT] = 1.0  # They are all that is known of the new regime, not a sample of more.
         self._warm_up()
         if self.now["inbox"] >= WARM_UP:
             self._refit()
         self.prepare()
 
     def prepare(self) -> None:
-        """Give the buffers the features' width and room to go on, and bind the entry points to them."""
+        """Give the buffers the features' width and room to go on, and point the handle at them."""
         now, self.width = self.now, self._features.width
         if now["held"] >= _MOST_HELD:
             dropped = _MOST_HELD // 4
@@ -101,10 +101,12 @@ class Engine:
             self.level_set = self.fit.level_set
             guards[:, : self.fit.guards.shape[1]] = self.fit.guards
         scratch = aligned_zeros(max(self.level_set.centres.shape[1], self.level_set.series.waves.shape[1]))
-        self.work = Workspace(scratch, np.zeros((2, self.width), np.float32), np.full(self.width + 2, -1.0))
-        memory = learning.Memory(self._counters, self._rules, self._tracks, guards, self._inbox, self._held)
-        self._arguments = (self.level_set, memory, self.work)
-        self.one, self.many = self._bind_one, self._bind_many
+        vectors, last = np.zeros((2, self.width), np.float32), np.full(self.width + 2, -1.0)
+        self.work = Workspace(scratch, vectors, self._features.row, last)
+        self._memory = learning.Memory(
+            self._counters, self._rules, self._tracks, guards, self._inbox, self._held
+        )
+        bind(attach, self._handle, (self.level_set, self._memory, self.work), rest=())()
 
     def get_state(self) -> State:
         return {
@@ -123,14 +125,17 @@ class Engine:
         self.ready, self.revision, self._born, self._merged_at, self._accepted_at, self._fade = state["marks"]
         self._tracks, self._inbox, self._held = state["tracks"].copy(), state["inbox"].T, state["held"].T
 
-    # Each entry point is bound, and so compiled, when it is first used.
-    def _bind_one(self, row: Floats, learn: bool) -> float:
-        self.one = bind(step_one, *self._arguments, rest=(row, learn))
-        return self.one(row, learn)
+    # Bound, and so compiled, when first used.
+    @cached_property
+    def one(self) -> Callable[[bool], float]:
+        """`step_one`, on the event that the features hold."""
+        return bind(step_one, self._handle, rest=(True,))
 
-    def _bind_many(self, *arguments: object) -> tuple[int, int, int]:
-        self.many = bind(step_many, *self._arguments, rest=arguments)
-        return self.many(*arguments)
+    @cached_property
+    def many(self) -> Callable[..., tuple[int, int, int]]:
+        """`step_many`."""
+        rows = np.empty((0, 0))
+        return bind(step_many, self._handle, rest=(rows, 0, True, np.empty(0), np.empty(0, np.int8), rows))
 
     def _resized(self, entries: Floats, rows: int) -> Floats:
         resized = np.full((rows, VALUES + 2 * self.width), np.nan)
@@ -143,7 +148,7 @@ class Engine:
         self.ready = False
         self.now["threshold"] = self.now["alarms"] = 0
         self.now["refit_at"] = self.now["seen"] + WARM_UP - self.now["inbox"]
-        self.now["inbox_limit"] = self.now["alarm_limit"] = _NEVER
+        self.now["inbox_limit"] = self.now["alarm_limit"] = self.now["patience"] = _NEVER
 
     def _make_way_for_new_feature(self) -> None:
         """Old rows lack the feature, so they must soon be outweighed by rows that have it."""
@@ -161,14 +166,15 @@ class Engine:
     def _accept(self) -> None:
         """Make the held events normal: alone after one lasting change, beside the rest if they recur."""
         seen = int(self.now["seen"])
-        recurring = self.now["run_length"] < self._rules[0]["accept_after"] / 2
-        if recurring or seen - self._accepted_at < self._half_life:
+        lasting = self.now["run_gross"] >= (self._options.accept_after or 0) / 4
+        if not lasting or seen - self._accepted_at < self._half_life:
             self._cap_history(3 * float(self._held[: self.now["held"], WEIGHT].sum()))
             self._release(0)
             self._refit()
         else:
             self.restart()
-        self._accepted_at = seen
+        if lasting:
+            self._accepted_at = seen
 
     def _release(self, first: int) -> None:
         """Move the held entries from `first` on to the inbox, as ordinary events, and end the hold."""
@@ -190,7 +196,9 @@ class Engine:
         now, options, seen = self.now, self._options, int(self.now["seen"])
         if now["inbox"]:
             sample = self.fit.sample if self.fit else Sample.empty()
-            fade = self._fade * 0.5 ** ((seen - self._merged_at) / self._half_life)
+            fade: Floats | float = self._fade * 0.5 ** ((seen - self._merged_at) / self._half_life)
+            if len(sample) and seen > 16 * self._settling:
+                fade = fade * (sample["index"] > self._settling)
             draw = uniform(options.seed ^ 2, seen)
             merged, threshold = sample.merged(self._inbox_columns(), fade, options.reservoir_size, draw)
             names, sources = self._features.columns, self._features.sources
@@ -216,17 +224,19 @@ class Engine:
             "importance": learning.importances(scores, rules["gate"], rules["alarm_score"]),
             "values": entries[:, VALUES : VALUES + self.width],
             "gaps": entries[:, VALUES + self.width :].astype(np.float32),
-            "trusted": scores < -math.log10(trimmed_share(self._options)),
+            "role": roles_for(10.0**-scores, self._options),
             "beta": np.full(len(entries), -1, np.float32),
         }
 
     def _schedule_refit(self) -> None:
         now, options = self.now, self._options
+        age = int(now["seen"]) - self._born
+        # A young model has no standing to hold out for longer than it has lived.
+        now["patience"] = min(options.accept_after, age) if options.accept_after else _NEVER
         if options.refit_every:
             now["refit_at"] = now["seen"] + options.refit_every
             now["inbox_limit"] = 16 * options.reservoir_size  # Only to bound the memory.
             return
-        age = int(now["seen"]) - self._born
         interval = math.ceil(min((_GROWTH - 1) * age, self._half_life / 4))
         now["refit_at"] = now["seen"] + max(interval, 8)
         now["inbox_limit"] = math.ceil(_TURNOVER * options.reservoir_size)

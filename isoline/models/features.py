@@ -1,7 +1,8 @@
 """From events (dicts, arrays, tables) to the columns that a model sees."""
 
 import struct
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -46,15 +47,24 @@ class Features:
         self._reserved = {time, *categorical}
         has_context = seasonality or lags or categorical
         self._context = Context(seasonality, self._zone, lags, self._categorical) if has_context else None
+        self.on_widen: weakref.WeakMethod[Callable[[], None]] | None = None
         self._lay_out([])
+
+    @property
+    def row(self) -> Floats:
+        """The buffer that `vector` fills. A new feature replaces it, and then calls `on_widen`."""
+        return self._values if self._context is None else self._context.row
 
     def vector(self, x: Mapping[Any, Any], learn: bool) -> Floats:
         """One event's columns, in a buffer that the next call reuses."""
         try:
             if len(x) != self._fields:
                 raise KeyError
-            self._pack(self._bytes, 0, *self._get(x))
-        except (KeyError, struct.error, OverflowError):
+            cells = self._get(x)
+            if cells != self._cells:  # An event is usually learned right after it is scored.
+                self._pack(self._bytes, 0, *cells)
+                self._cells = cells
+        except (KeyError, ValueError, TypeError, OverflowError, struct.error):
             self._fill_irregular(x, learn)
         if self._context is None:
             return self._values
@@ -104,7 +114,7 @@ class Features:
         if type(x) is dict:  # Looking up a missing name would change a defaultdict.
             self._fields = len(self.names) + sum(name in x for name in self._reserved) if self.names else -1
         cells = [cell if type(cell) is float else to_number(cell) for cell in map(x.get, self.names)]
-        self._values[:] = cells
+        self._values[:], self._cells = cells, ()
 
     def _register(self, names: Iterable[Hashable]) -> None:
         new = [name for name in names if name not in self._known]
@@ -112,6 +122,8 @@ class Features:
             self._lay_out([*self.names, *new])
             if self._context is not None:
                 self._context.widen(len(self.names))
+            if self.on_widen and (notify := self.on_widen()):
+                notify()
 
     def _lay_out(self, names: list[Hashable]) -> None:
         width = CATEGORY_COLUMNS * len(self._categorical) + len(names) * (self._lags + 1)
@@ -129,6 +141,7 @@ class Features:
         # The usual event has exactly the known fields, and is copied without a Python loop. The first name
         # is fetched twice so that `itemgetter` returns a tuple even for one feature.
         self._fields = -1
+        self._cells: Any = ()
         self._get = itemgetter(*names, *names[:1]) if names else itemgetter(0)
         self._pack = struct.Struct(f"{len(names) + 1}d").pack_into
         self._bytes = bytearray(8 * (len(names) + 1))

@@ -62,7 +62,7 @@ class DetectorOptions(KernelOptions, ContextOptions):
 
     alarm_rate: float = Field(0.001, ge=1e-9, le=0.5, description="The share of normal events that alarm.")
     level: float | None = Field(None, gt=0, description="Alarm below this density, in the data's units.")
-    nu: float | None = Field(None, gt=0, le=1, description="The SVM's ν. Default: 0.8.")
+    nu: float | None = Field(None, gt=0, le=1, description="The SVM's ν. Default: 0.9.")
     accept_after: int | None = Field(
         1000, ge=WARM_UP, description="Events after which a burst is the new normal; null for never."
     )

@@ -7,14 +7,12 @@ import numpy as np
 
 from isoline.kernels import bandwidth
 from isoline.kernels.arrays import Flags, Floats, Integers, Singles
-from isoline.kernels.baseline import fit_baseline, no_guards
 from isoline.kernels.calibration import Calibration, calibrate, log2_value_at
 from isoline.kernels.fastmath import LN_2
 from isoline.kernels.fourier import Series, fit_series, frequencies_for, no_series
 from isoline.kernels.gaussian import stretch_for
-from isoline.kernels.geometry import fit_geometry, place_rows
+from isoline.kernels.geometry import place_rows
 from isoline.kernels.l2 import relative_change
-from isoline.kernels.reservoir import representatives
 from isoline.kernels.scoring import LevelSet, leave_out
 from isoline.kernels.solver import solve
 from isoline.kernels.svm import bounded_exp, log_lam_for, t_for
@@ -22,22 +20,27 @@ from isoline.models.detector_fit import Fit, support_centres
 from isoline.models.options import DetectorOptions
 from isoline.models.results import FitReport
 from isoline.models.sample import Sample
+from isoline.models.space import fit_space
 
-_DEFAULT_NU = 0.8
+_DEFAULT_NU = 0.9
 _TOLERANCE = 0.02
-_NEIGHBOURS = 32  # Events on each side in time that are left out with a row: they resemble it too much.
+_NEIGHBOURS = 64  # Events on each side in time that are left out with a row: they resemble it too much.
 _FEWEST_VALUES = 8
-_SCALING_ROWS = 1024
-
-
-def trimmed_share(options: DetectorOptions) -> float:
-    """The lowest share of the sample is calibrated on but not fitted, so no outlier vouches for its repeats."""
-    return max(options.alarm_rate, options.contamination)
+_FITTED, _CONTAMINANT, _OUTLIER = range(3)  # A contaminant still counts for the scaling.
 
 
 def gate_score(options: DetectorOptions) -> float:
     """Scores above this are always exact."""
-    return -math.log10(min(max(0.1, 1.5 * trimmed_share(options)), 1.0))
+    return -math.log10(min(max(0.1, 1.5 * options.alarm_rate, 1.5 * options.contamination), 1.0))
+
+
+def roles_for(p_values: Floats, options: DetectorOptions) -> np.ndarray:
+    """Every row is calibrated on, but the most unusual are not fitted: none may vouch for its own repeats.
+
+    The cut lies below the alarm level, since cutting at the level would roughen the level set.
+    """
+    outlier = p_values <= options.alarm_rate / 4
+    return np.where(outlier, _OUTLIER, (p_values < options.contamination) * _CONTAMINANT).astype(np.int8)
 
 
 def refit(
@@ -53,7 +56,7 @@ def refit(
         return None
     for _ in range(3):
         fit = _fit_trusted(sample, columns[filled], sides[filled], options, n, constant)
-        promoted = fit.sample["trusted"] & ~sample["trusted"]
+        promoted = fit.sample["role"] < sample["role"]
         sample, weights = fit.sample, sample["weight"]
         # Outliers too many to be outliers are a new mode. Until they are fitted they drag the level down.
         if (
@@ -68,31 +71,23 @@ def _fit_trusted(
     sample: Sample, columns: Integers, sides: Floats, options: DetectorOptions, n: int, constant: float | None
 ) -> Fit:
     values, weights, dimension = sample.values, sample["weight"].astype(float), len(columns)
-    baselines = values - sample["gaps"]
-    trusted = sample["trusted"] if weights @ sample["trusted"] >= weights.sum() / 3 else weights > 0
-    typical = representatives(weights * trusted, min(len(sample), _SCALING_ROWS))
-    seen, seen_baselines = (
-        array.take(typical, axis=0).take(columns, axis=1) for array in (values, baselines)
-    )
-    guards = no_guards(values.shape[1])
-    follow, guards[:, columns] = fit_baseline(seen, seen_baselines)
-    independent_rows = float(weights.sum() ** 2 / (weights @ weights))
-    geometry, log_jacobian = fit_geometry(seen, columns, seen_baselines, follow, sides, independent_rows)
-
-    points = place_rows(values, baselines, geometry, 1.0)
+    # If most rows were set aside, the last fit does not describe the sample: start from all of them.
+    roles = sample["role"] * (weights @ (sample["role"] == _FITTED) >= weights.sum() / 3)
+    trusted = roles == _FITTED
+    geometry, log_jacobian, guards, memory, reference = fit_space(sample, roles != _OUTLIER, columns, sides)
     rate = bandwidth.default_rate(dimension) if options.bandwidth_rate is None else options.bandwidth_rate
-    # Few features need a fine kernel to trace the level set; many need a wide one to see neighbours at all.
-    reference = 0.55 * dimension / (dimension + 7) * bandwidth.median_distance(points.take(typical, axis=0))
     constant = options.bandwidth_constant or bandwidth.steady_constant(constant, reference, rate)
     sigma = bandwidth.bandwidth(constant, rate, n, options.reservoir_size)
-    points *= np.float32(stretch_for(sigma))
+    points = place_rows(values, values - sample["gaps"], geometry, stretch_for(sigma))
 
     beta, t = _solve(points, weights, trusted, sample["beta"], options, sigma, log_jacobian)
     log_lam = log_lam_for(t, float(weights @ trusted), sigma, dimension) + log_jacobian
     log_density = math.log(2 * float(beta.max()) / t) + log_lam  # Of a sum of 1, in the data's units.
     centres = support_centres(points, beta)
-    left_out = leave_out(values, columns, points, centres, _neighbours(sample["index"], beta))
-    calibration, outlier = calibrate(left_out, weights, trimmed_share(options))
+    left_out = leave_out(
+        values, columns, points, centres, _neighbours(sample["index"], beta, float(memory.max()))
+    )
+    calibration, standing = calibrate(left_out, weights, dimension, float(memory.mean()))
     log2_level = log2_value_at(-math.log10(options.alarm_rate), calibration)
     if options.level is not None:
         log2_level = (math.log(options.level) - log_density) / LN_2
@@ -103,7 +98,8 @@ def _fit_trusted(
     report = FitReport(
         n, sigma, options.lam or bounded_exp(log_lam), level, int(np.count_nonzero(beta)), None
     )
-    return Fit(sample.with_columns(beta=beta, trusted=~outlier), level_set, guards, constant, report)
+    sample = sample.with_columns(beta=beta, role=roles_for(standing, options))
+    return Fit(sample, level_set, guards, constant, report)
 
 
 def _solve(
@@ -136,10 +132,10 @@ def _solve(
     return beta, solution.t
 
 
-def _neighbours(index: Integers, beta: Singles) -> Integers:
+def _neighbours(index: Integers, beta: Singles, memory: float) -> Integers:
     """For each row, the range of support vectors to leave out: itself and its neighbours in time."""
     support = index[beta > 0]
-    reach = min(_NEIGHBOURS, (index[-1] - index[0]) // 16)
+    reach = min(_NEIGHBOURS, int((index[-1] - index[0]) * min(memory, 4)) // 16)
     ranges = np.searchsorted(support, [index - reach, index + reach + 1])
     ranges[:, ranges[1] - ranges[0] == len(support)] = 0
     return ranges

@@ -39,7 +39,9 @@ class Sample:
     def with_columns(self, **columns: np.ndarray) -> "Sample":
         return Sample(self.origin, self.columns | columns)
 
-    def merged(self, new: Columns, fade: float, capacity: int, draw: float) -> tuple["Sample", float]:
+    def merged(
+        self, new: Columns, fade: Floats | float, capacity: int, draw: float
+    ) -> tuple["Sample", float]:
         """Add rows, whose "values" are float64, after multiplying the old weights by `fade`; also gives τ.
 
         Rows that lose their place stay, with weight 0, until `kept`: the last fit may still rest on them.
