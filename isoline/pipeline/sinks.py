@@ -1,6 +1,6 @@
 """Records into files in a staging folder. Only files that a finished bundle reports are ever published."""
 
-import heapq
+import bisect
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -92,33 +92,45 @@ class _Write(beam.DoFn):
 
 
 class _Shown(NamedTuple):
-    """A key's timeline or model. The smallest tuples are those of the keys with the worst incidents."""
+    """Where a key's timeline or model is. The smallest are those of the keys with the worst incidents."""
 
-    file: str
     rank: tuple[float, ...]
     key: str
-    content: Any
+    target: str  # TIMELINES or MODELS
+    file: str
+    offset: int
+    length: int
 
 
 class _KeepShown(beam.DoFn):
     """The report draws only a few keys, and the timelines and models of all could outweigh the input."""
 
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
     def start_bundle(self) -> None:
         self._shown: list[_Shown] = []
+        self._name, self._size = f"{uuid.uuid4().hex}.shown", 0
 
     def process(self, item: Any) -> None:
+        rank: tuple[float, ...]
         if isinstance(item, dict):
-            rank = -item["severity"], -item["drifts"], -item["alarms"]
-            shown = _Shown(TIMELINES, rank, item["key"], item)
+            target, key, rank = TIMELINES, item["key"], (-item["severity"], -item["drifts"], -item["alarms"])
         else:
-            key, severity, _, model = item
-            shown = _Shown(MODELS, (-severity,), key, model)
-        self._shown = _first_few([*self._shown, shown])
+            target, key, rank = MODELS, item[0], (-item[1],)
+        if len(self._shown) == REPORTED_KEYS and (rank, key) > self._shown[-1][:2]:
+            return
+        if not self._size:
+            self._file = FileSystems.create(FileSystems.join(self.folder, self._name))
+        content = json_lines([item]) if target == TIMELINES else item[-1]
+        self._file.write(content)
+        _keep(self._shown, _Shown(rank, key, target, self._name, self._size, len(content)))
+        self._size += len(content)
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
-        for shown in self._shown:
-            content = json_lines([shown.content]) if shown.file == TIMELINES else shown.content
-            yield GlobalWindows.windowed_value(shown._replace(content=content))
+        if self._size:
+            self._file.close()
+        return map(GlobalWindows.windowed_value, self._shown)
 
 
 def write_files(
@@ -136,7 +148,7 @@ def write_files(
             | f"Write.{kind}" >> beam.ParDo(_Write(folder, kind, schemas.get(kind))).with_output_types(Any)
         )
     for kind, items in for_report.items():
-        receipts.append(items | f"Keep.{kind}" >> beam.ParDo(_KeepShown()).with_output_types(Any))
+        receipts.append(items | f"Keep.{kind}" >> beam.ParDo(_KeepShown(folder)).with_output_types(Any))
     (
         receipts
         | "Receipts" >> beam.Flatten()
@@ -147,23 +159,30 @@ def write_files(
     )
 
 
-def _first_few(shown: list[_Shown]) -> list[_Shown]:
-    return heapq.nsmallest(REPORTED_KEYS, shown, key=lambda each: (each.rank, each.key))
+def _keep(best: list[_Shown], shown: _Shown) -> None:
+    bisect.insort(best, shown)
+    del best[REPORTED_KEYS:]
+
+
+def _fetch(shown: _Shown, folder: str) -> bytes:
+    with FileSystems.open(FileSystems.join(folder, shown.file)) as file:
+        file.seek(shown.offset)
+        return file.read(shown.length)
 
 
 def _total(receipts: Iterable[Any], folder: str) -> None:
     total = Tally()
-    shown: dict[str, list[_Shown]] = {TIMELINES: [], MODELS: []}
+    best: dict[str, list[_Shown]] = {TIMELINES: [], MODELS: []}
     for receipt in receipts:
         if isinstance(receipt, Tally):
             total.merge(receipt)
         else:
-            shown[receipt.file] = _first_few([*shown[receipt.file], receipt])
-    write_bytes(FileSystems.join(folder, TIMELINES), b"".join(each.content for each in shown[TIMELINES]))
+            _keep(best[receipt.target], receipt)
+    with FileSystems.create(FileSystems.join(folder, TIMELINES)) as file:
+        for shown in best[TIMELINES]:
+            file.write(_fetch(shown, folder))
+    models = [{"key": shown.key, "model": _fetch(shown, folder)} for shown in best[MODELS]]
+    table = pa.Table.from_pylist(models, pa.schema({"key": pa.string(), "model": pa.binary()}))
     with FileSystems.create(FileSystems.join(folder, MODELS)) as file:
-        models = {
-            "key": [each.key for each in shown[MODELS]],
-            "model": [each.content for each in shown[MODELS]],
-        }
-        pq.write_table(pa.table(models, pa.schema({"key": pa.string(), "model": pa.binary()})), file)
+        pq.write_table(table, file, compression="none", use_dictionary=False, write_statistics=False)
     write_bytes(FileSystems.join(folder, TALLY), orjson.dumps(total.to_json()))

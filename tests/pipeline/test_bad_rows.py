@@ -3,12 +3,14 @@
 import csv
 import gzip
 import io
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from isoline.pipeline.errors import JobError
+from isoline.pipeline.read import chunk
 from isoline.pipeline.read.delimited import CsvParser
 from isoline.pipeline.read.dialect import Dialect
 from tests.pipeline.helpers import csv_text, jsonl_text, make_events, read, write
@@ -112,9 +114,18 @@ def test_csv_cut_into_blocks_at_any_line_is_what_python_s_csv_wrote(rows, lines_
     lines = text.getvalue().encode().splitlines(keepends=True)
     parser = CsvParser("", Dialect(",", None, ("a", "b"), 0), lambda _: True)
     blocks = [b"".join(lines[i : i + lines_per_block]) for i in range(0, len(lines), lines_per_block)]
-    chunks = [chunk for block in blocks for chunk in parser.feed(block)]
+    chunks = [part for block in blocks for part in parser.feed(block)]
     cells = [
         (a, b or "") for c in chunks for a, b in zip(*(c.columns[n].to_pylist() for n in "ab"), strict=True)
     ]
     assert cells == rows
-    assert [row for chunk in chunks for row in chunk.rows] == [*range(1, len(rows) + 1)]
+    assert [row for part in chunks for row in part.rows] == [*range(1, len(rows) + 1)]
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(st.text("aé\r\n", max_size=40), st.integers(4, 9), st.sampled_from(["utf-8", "utf-16", "cp1252"]))
+def test_blocks_of_any_size_hold_the_lines_that_python_reads(text, size, encoding):
+    with mock.patch.multiple(chunk, BLOCK_BYTES=size, _FIRST_BLOCK_BYTES=size):
+        blocks = [*chunk.line_blocks(io.BytesIO(text.encode(encoding)), encoding)]
+    lines = [line.removesuffix("\n") + "\n" for line in io.StringIO(text, newline=None)]
+    assert [line for block in blocks for line in block.decode().splitlines(keepends=True)] == lines

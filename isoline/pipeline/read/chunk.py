@@ -1,6 +1,6 @@
 """What every reader gives: some rows of one source as they stand in it, and where each came from."""
 
-import io
+import codecs
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import BinaryIO, TypeAlias
@@ -16,7 +16,7 @@ from isoline.pipeline.limits import MAX_LINE_BYTES
 # Whether a reader should bother with the column of this name.
 Wanted: TypeAlias = Callable[[str], bool]
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20
 _FIRST_BLOCK_BYTES = 256 << 10  # Small, because a sample needs no more.
 _MAX_RECORD_CHARACTERS = 65536
 
@@ -37,19 +37,25 @@ def unreadable(source: str, row: int, reason: str, text: bytes) -> Record:
 
 def line_blocks(file: BinaryIO, encoding: str) -> Iterator[bytes]:
     """Blocks of whole lines in UTF-8, each ending in \\n. Bytes that are not UTF-8 pass through."""
-    text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
+    stream = file if codecs.lookup(encoding).name == "utf-8" else codecs.EncodedFile(file, "utf-8", encoding)
     try:
-        block = text.read(_FIRST_BLOCK_BYTES).removeprefix("\ufeff")
-        if "\0" in block[:4]:
+        block = stream.read(_FIRST_BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
+        if b"\0" in block[:4]:
             raise JobError(f"this is not {encoding} text: if it is UTF-16, set source.encoding: utf-16")
         while block:
-            rest = text.readline(MAX_LINE_BYTES + 1)
-            # Only the last line can be too long, since a block is shorter than the limit.
-            if len(block) - block.rfind("\n") + len(rest) - 2 > MAX_LINE_BYTES:
+            is_long = len(block) > MAX_LINE_BYTES
+            # Only the first line can be too long, since less than the limit is read at a time.
+            if is_long and all(block.find(end, 0, MAX_LINE_BYTES + 1) < 0 for end in (b"\n", b"\r")):
                 raise JobError(f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB")
-            block += rest
-            yield (block if block.endswith("\n") else block + "\n").encode(errors="surrogateescape")
-            block = text.read(BLOCK_BYTES)
+            # A \r at the very end may be the first half of \r\n.
+            cut = block.rfind(b"\n") + 1
+            cut = max(cut, block.rfind(b"\r", cut, -1) + 1)
+            more = stream.read(BLOCK_BYTES)
+            lines, block = (block[:cut], block[cut:] + more) if more else (block, b"")
+            if b"\r" in lines:
+                lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            if lines:
+                yield lines if lines.endswith(b"\n") else lines + b"\n"
     except UnicodeError:
         raise JobError(f"this is not {encoding} text: set source.encoding") from None
 

@@ -50,7 +50,8 @@ def find_parts(source: Source) -> list[Part]:
                     f"{name}: the name does not tell its format: save it as CSV, JSON Lines or Parquet, "
                     "or set source.format"
                 )
-            parts.setdefault(absolute(name), Part(name, kind, absolute(name), size))
+            readable = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+            parts.setdefault(absolute(name), Part(readable, kind, absolute(name), size))
     return sorted(parts.values(), key=lambda part: part.name)
 
 

@@ -34,6 +34,7 @@ _RARE_SPELLINGS = (
     (r"^\((.+)\)$", r"-\1"),
     ("^(.+)-$", r"-\1"),
 )
+_SWAP_MARKS = bytes.maketrans(b",.", b".,")
 _SPACES = r" '\x{a0}\x{202f}\x{2019}"
 
 
@@ -67,10 +68,9 @@ def parse_numbers(column: pa.Array, notation: Notation) -> tuple[pa.Array, np.nd
         return column.cast(pa.float64(), safe=False), none
     if not is_text(column):
         return pa.nulls(len(column), pa.float64()), true_rows(pc.is_valid(column))
-    if notation is not Notation.COMMA:
-        with suppress(pa.ArrowInvalid):
-            column[:64].cast(pa.float64())  # A cast is slow to fail, so try a few first.
-            return column.cast(pa.float64()), none
+    with suppress(pa.ArrowInvalid):
+        _ungrouped(column[:64], notation)  # A cast is slow to fail, so try a few first.
+        return _ungrouped(column, notation), none
     text = without_missing(column)
     numbers = _in_notation(text, notation)
     if numbers.null_count == text.null_count:
@@ -81,6 +81,15 @@ def parse_numbers(column: pa.Array, notation: Notation) -> tuple[pa.Array, np.nd
         rare = pc.replace_substring_regex(rare, pattern, plain)
     numbers = pc.replace_with_mask(numbers, left, _in_notation(rare, notation))
     return numbers, true_rows(pc.and_(left, pc.is_null(numbers)))
+
+
+def _ungrouped(text: pa.Array, notation: Notation) -> pa.Array:
+    """The usual case, with no pattern to match. Raises `ArrowInvalid` on any other."""
+    if notation is Notation.COMMA:
+        validity, offsets, data = text.buffers()
+        swapped = pa.py_buffer((data or pa.py_buffer(b"")).to_pybytes().translate(_SWAP_MARKS))
+        text = pa.Array.from_buffers(text.type, len(text), [validity, offsets, swapped], offset=text.offset)
+    return text.cast(pa.float64())
 
 
 def _in_notation(text: pa.Array, notation: Notation) -> pa.Array:
