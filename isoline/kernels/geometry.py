@@ -7,12 +7,10 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.jit import inner_loop, per_event
-from isoline.kernels.scaling import centre_and_scale, mode_scales, whitening
 
 # The fields of Geometry.axes. A coordinate is (value - FOLLOW · baseline - CENTRE) · INVERSE_SCALE,
 # set to 0 on the side that SIDE (+1 for a rise, -1 for a fall, 0 for both) does not watch.
 FOLLOW, CENTRE, INVERSE_SCALE, SIDE = range(4)
-_MOST_SHARPENING = 8
 _LINEAR_RANGE = 1e6  # Coordinates grow as a logarithm beyond this, so that their squares fit in float32.
 
 
@@ -22,40 +20,6 @@ class Geometry(NamedTuple):
     columns: Integers
     axes: Floats
     whitening: Singles
-
-
-def fit_geometry(
-    values: Floats,
-    columns: Integers,
-    baselines: Floats,
-    follow: Floats,
-    sides: Floats,
-    independent_rows: float,
-) -> tuple[Geometry, float]:
-    """Scale and whiten an unweighted sample of the chosen `columns`. Also returns the log-Jacobian."""
-    residuals = values - follow * baselines if follow.any() else values
-    centre, scale = centre_and_scale(residuals)
-    if follow.any():
-        # A counter stays a constant way ahead of its baseline. That lead, not its spread, is its scale.
-        lead = np.abs(centre_and_scale(values - baselines)[0])
-        scale = np.maximum(scale, 0.5 * follow * lead)
-    scaled = (residuals - centre) / scale
-    if sides.any():
-        scaled[scaled * sides < 0] = 0.0
-    matrix, log_determinant = whitening(scaled, independent_rows)
-    geometry = Geometry(
-        columns, np.column_stack([follow, centre, 1 / scale, sides]), matrix.astype(np.float32)
-    )
-    return geometry, log_determinant - float(np.log(scale).sum())
-
-
-def sharpen(geometry: Geometry, values: Floats, baselines: Floats) -> tuple[Geometry, float]:
-    """Stretch the features that have separate modes. Also returns what that adds to the log-Jacobian."""
-    axes = geometry.axes.copy()
-    within_mode = mode_scales(values - axes[:, FOLLOW] * baselines) * axes[:, INVERSE_SCALE]
-    stretch = np.clip(1 / within_mode, 1, _MOST_SHARPENING)
-    axes[:, INVERSE_SCALE] *= stretch
-    return geometry._replace(axes=axes), float(np.log(stretch).sum())
 
 
 def place_rows(values: Floats, baselines: Floats, geometry: Geometry, stretch: float) -> Singles:

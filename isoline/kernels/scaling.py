@@ -12,7 +12,6 @@ _ROUNDING = 1e-14  # Relative differences below this come from arithmetic, not f
 _STORAGE_ROUNDING = 1e-5  # And below this share of a column's range, from keeping it as float32.
 _WINDOW_EDGES = np.linspace(0.2, 0.8, 21)
 _NORMAL_WINDOW = 0.082  # The median width of those windows on normal data.
-_SMALLEST_VARIANCE = 0.04
 
 
 def centre_and_scale(sample: Floats) -> tuple[Floats, Floats]:
@@ -63,31 +62,41 @@ def mode_scales(sample: Floats) -> Floats:
     return np.where(holed, spread / 2, np.inf)
 
 
-def whitening(scaled: Floats, independent_rows: float) -> tuple[Floats, float]:
+def whitening(
+    scaled: Floats, independent_rows: float, sharpening: Floats | float = 1.0, lagged: bool = False
+) -> tuple[Floats, float]:
     """A symmetric matrix that stretches the thin directions of a scaled sample, and its log-determinant.
 
-    Only strong correlations count: directions with more than half the usual variance stay as they are.
-    The matrix is empty where there is nothing to stretch.
+    It is for the sample times `sharpening`. Only strong correlations count: directions with more than
+    half the usual variance stay as they are. The matrix is empty where there is nothing to do.
     """
-    dimension = scaled.shape[1]
+    # Among lags, the widest direction is their sum and the thinnest are noise. Neither may drown the shape.
+    thinnest, widest = (0.2, 1.0) if lagged else (0.04, math.inf)
+    dimension, nothing = scaled.shape[1], (np.empty((0, 0)), 0.0)
     # Sampling noise alone shrinks the smallest eigenvalue by this factor (Marchenko and Pastur).
-    noise = max(1 - np.sqrt(dimension / independent_rows), 0.0) ** 2
-    if dimension > 1 and noise > 0.05:
-        present = scaled == scaled
-        clipped = np.clip(np.where(present, scaled, 0.0), -3, 3)
-        clipped -= clipped.mean(axis=0)
-        products = clipped.T @ clipped
-        if not present.all():
-            shared = present.astype(float)
-            products /= np.maximum(shared.T @ shared, len(scaled) / 4)
-        spread = np.sqrt(np.maximum(products.diagonal(), 1e-9))
-        correlation = products / spread / spread[:, None]
-        np.fill_diagonal(correlation, 1.0)
-        if np.abs(correlation).sum(axis=0).max() < 1.5:  # Gershgorin: every variance is above a half.
-            return np.empty((0, 0)), 0.0
-        variances, directions = np.linalg.eigh(correlation)
-        variances = np.clip(variances / noise, _SMALLEST_VARIANCE, 0.5)
-        if variances[0] < 0.5:
-            stretch = np.sqrt((1 - variances) / variances)
-            return (directions * stretch) @ directions.T, float(np.log(stretch).sum())
-    return np.empty((0, 0)), 0.0
+    noise = max(1 - math.sqrt(dimension / independent_rows), 0.0) ** 2
+    if noise <= 0.05:
+        return nothing
+    correlation = _correlation(scaled)
+    if np.abs(correlation).sum(axis=0).max() < 1.5:  # Gershgorin: every variance is above a half.
+        return nothing
+    variances, directions = np.linalg.eigh(correlation * np.outer(sharpening, sharpening))
+    thin = np.clip(variances / noise, thinnest, 0.5)
+    stretch = np.sqrt((1 - thin) / thin / np.maximum(variances / widest, 1))
+    if (stretch == 1).all():
+        return nothing
+    return (directions * stretch) @ directions.T, float(np.log(stretch).sum())
+
+
+def _correlation(scaled: Floats) -> Floats:
+    present = scaled == scaled
+    clipped = np.clip(np.where(present, scaled, 0.0), -3, 3)
+    clipped -= clipped.mean(axis=0)
+    products = clipped.T @ clipped
+    if not present.all():
+        shared = present.astype(float)
+        products /= np.maximum(shared.T @ shared, len(scaled) / 4)
+    spread = np.sqrt(np.maximum(products.diagonal(), 1e-9))
+    correlation = products / spread / spread[:, None]
+    np.fill_diagonal(correlation, 1.0)
+    return correlation

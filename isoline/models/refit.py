@@ -74,7 +74,8 @@ def _fit_trusted(
     # If most rows were set aside, the last fit does not describe the sample: start from all of them.
     roles = sample["role"] * (weights @ (sample["role"] == _FITTED) >= weights.sum() / 3)
     trusted = roles == _FITTED
-    geometry, log_jacobian, guards, memory, reference = fit_space(sample, roles != _OUTLIER, columns, sides)
+    space = fit_space(sample, roles != _OUTLIER, columns, sides, options.lags > 0)
+    geometry, log_jacobian, guards, memory, reference = space
     rate = bandwidth.default_rate(dimension) if options.bandwidth_rate is None else options.bandwidth_rate
     constant = options.bandwidth_constant or bandwidth.steady_constant(constant, reference, rate)
     sigma = bandwidth.bandwidth(constant, rate, n, options.reservoir_size)

@@ -7,11 +7,13 @@ import numpy as np
 from isoline.kernels.arrays import Flags, Floats, Integers
 from isoline.kernels.bandwidth import one_class_sigma
 from isoline.kernels.baseline import fit_baseline, no_guards
-from isoline.kernels.geometry import Geometry, fit_geometry, place_rows, sharpen
+from isoline.kernels.geometry import Geometry, place_rows
 from isoline.kernels.reservoir import representatives
+from isoline.kernels.scaling import centre_and_scale, mode_scales, whitening
 from isoline.models.sample import Sample
 
 _ROWS = 512  # Enough for quantiles and correlations.
+_MOST_SHARPENING = 8
 
 
 class Space(NamedTuple):
@@ -24,7 +26,7 @@ class Space(NamedTuple):
     reference_sigma: float
 
 
-def fit_space(sample: Sample, counted: Flags, columns: Integers, sides: Floats) -> Space:
+def fit_space(sample: Sample, counted: Flags, columns: Integers, sides: Floats, lagged: bool) -> Space:
     """Fit baselines, scales and whitening to the `counted` rows, for the given columns."""
     weights, all_values = sample["weight"].astype(float), sample.values
     typical = representatives(weights * counted, min(len(sample), _ROWS))
@@ -37,8 +39,34 @@ def fit_space(sample: Sample, counted: Flags, columns: Integers, sides: Floats) 
     events, guards = float(weights.sum()), no_guards(rows.shape[1])
     follow, guards[:, columns], memory = fit_baseline(values, baselines, pairs, events)
     independent_rows = min(events**2 / float(weights @ weights), events / float(memory.max()))
-    plain, log_jacobian = fit_geometry(values, columns, baselines, follow, sides, independent_rows)
-    geometry, log_sharpening = sharpen(plain, values, baselines)
-    points = place_rows(rows, row_baselines, plain, 1.0)
-    sharpened = place_rows(rows, row_baselines, geometry, 1.0) if log_sharpening else points
-    return Space(geometry, log_jacobian + log_sharpening, guards, memory, one_class_sigma(points, sharpened))
+    centre, scale, scaled = _scaled_residuals(values, baselines, follow, sides)
+
+    def sharpened_by(factors: Floats) -> tuple[Geometry, float]:
+        matrix, log_determinant = whitening(scaled, independent_rows, factors, lagged)
+        axes = np.column_stack([follow, centre, factors / scale, sides])
+        log_jacobian = log_determinant + float(np.log(factors / scale).sum())
+        return Geometry(columns, axes, matrix.astype(np.float32)), log_jacobian
+
+    geometry, log_jacobian = sharpened_by(np.ones(len(columns)))
+    plain = sharpened = place_rows(rows, row_baselines, geometry, 1.0)
+    sharpening = np.clip(1 / mode_scales(scaled), 1, _MOST_SHARPENING)
+    if sharpening.max() > 1:
+        geometry, log_jacobian = sharpened_by(sharpening)
+        sharpened = place_rows(rows, row_baselines, geometry, 1.0)
+    return Space(geometry, log_jacobian, guards, memory, one_class_sigma(plain, sharpened))
+
+
+def _scaled_residuals(
+    values: Floats, baselines: Floats, follow: Floats, sides: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The centre and scale of each column's distance from its baseline, and the sample in those terms."""
+    residuals = values - follow * baselines
+    centre, scale = centre_and_scale(residuals)
+    if follow.any():
+        # A counter stays a constant way ahead of its baseline. That lead, not its spread, is its scale.
+        lead = np.abs(centre_and_scale(values - baselines)[0])
+        scale = np.maximum(scale, 0.5 * follow * lead)
+    scaled = (residuals - centre) / scale
+    if sides.any():
+        scaled[scaled * sides < 0] = 0.0
+    return centre, scale, scaled
