@@ -7,13 +7,15 @@ coordinate step of the solver, which is free once f is known at the new row. Ref
 import math
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from isoline.kernels.arrays import Flags, Floats, Singles
-from isoline.kernels.fourier import Series, estimate
-from isoline.kernels.gaussian import fill_exponents, weighted_sum
+from isoline.kernels.fourier import Series, estimate, no_series
+from isoline.kernels.gaussian import LANES, fill_exponents, weighted_sum
 from isoline.kernels.geometry import Geometry, place
+from isoline.kernels.handle import Handle, load, store
 from isoline.kernels.jit import per_event
 from isoline.kernels.platt import log_odds, observe, probability, slope
 from isoline.kernels.relevance import tame
@@ -22,7 +24,6 @@ from isoline.kernels.solver import best_beta
 
 INDEX, WEIGHT, SIGN, SURPRISE, BETA, VALUES = range(6)  # An entry of the inbox.
 VALUE, PROBABILITY, LABEL = range(2, 5)  # What `step_one` is asked for, if not to learn a sign of ±1.
-PAGE = 128  # Recent support vectors are kept in pages, so that unused room costs no time.
 
 COUNTERS = np.dtype(
     [
@@ -66,24 +67,56 @@ class Learner(NamedTuple):
     classes: Floats
     platt: Floats
     inbox: Floats
-    pages: Singles
-    page_coefficients: Singles
+    centres: Singles  # The support vectors since the fit, with room for more.
+    coefficients: Singles
     loss: int
     seed: int
 
 
 class Room(NamedTuple):
-    """Room for the sums and for two points. `last` is the last row, its f, and whether that still holds."""
+    """Room for the sums and for two points; the event in hand; the last one, its f and its status."""
 
     scratch: Singles
     vectors: Singles
+    row: Floats
     last: Floats
 
 
+NO_BOUNDARY = Boundary(
+    Geometry(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros((0, 0), np.float32)),
+    np.zeros(0, np.float32),
+    np.zeros((1, 0), np.float32),
+    np.zeros(0, np.float32),
+    no_series(),
+    0.0,
+    1.0,
+    1.0,
+)
+_LEARNER = Learner(
+    np.zeros(1, COUNTERS),
+    np.zeros((0, 0)),
+    np.zeros(0),
+    np.zeros((0, 0)),
+    NO_BOUNDARY.centres,
+    NO_BOUNDARY.gains,
+    0,
+    0,
+)
+_PARTS = numba.typeof(
+    (NO_BOUNDARY, _LEARNER, Room(NO_BOUNDARY.gains, NO_BOUNDARY.centres, *np.zeros((2, 0))))
+)
+
+
 @per_event
-def step_one(fit: Boundary, learner: Learner, room: Room, row: Floats, task: int) -> float:
+def attach(handle: Handle, parts: tuple[Boundary, Learner, Room]) -> None:
+    store(handle, parts)
+
+
+@per_event
+def step_one(handle: Handle, task: int) -> float:
     """f, the probability, or log-odds of the right sign. After learning a sign: whether a refit is due."""
-    last, point = room.last, room.vectors[1]
+    fit, learner, room = load(handle, _PARTS)
+    row, last, point = room.row, room.last, room.vectors[1]
     same = last[-1] != _STALE
     for j in range(len(row)):
         same &= row[j] == last[j] or (math.isnan(row[j]) and math.isnan(last[j]))
@@ -109,9 +142,7 @@ def step_one(fit: Boundary, learner: Learner, room: Room, row: Floats, task: int
 
 @per_event
 def step_many(
-    fit: Boundary,
-    learner: Learner,
-    room: Room,
+    handle: Handle,
     rows: Floats,
     signs: NDArray[np.int8],
     start: int,
@@ -119,6 +150,7 @@ def step_many(
     ready: Flags,
 ) -> tuple[int, bool]:
     """Fill (f, probability, log-odds) from row `start` on. Returns the next row, and if a refit is due."""
+    fit, learner, room = load(handle, _PARTS)
     classes, point = learner.classes, room.vectors[1]
     room.last[-1] = _STALE
     for i in range(start, len(rows)):
@@ -158,11 +190,9 @@ def _fitted_sum(point: Singles, fit: Boundary, scratch: Singles) -> float:
 
 @per_event
 def _recent_sum(point: Singles, learner: Learner, scratch: Singles) -> float:
-    total = 0.0
-    for page in range((learner.counters[0].recent + PAGE - 1) // PAGE):
-        fill_exponents(point, learner.pages[page], scratch)
-        total += weighted_sum(scratch, learner.page_coefficients[page])
-    return total
+    count = (learner.counters[0].recent + LANES - 1) // LANES * LANES
+    fill_exponents(point, learner.centres, scratch[:count])
+    return weighted_sum(scratch, learner.coefficients[:count])
 
 
 @per_event
@@ -191,10 +221,9 @@ def _learn(
             entry[VALUES + j] = row[j] if math.isfinite(row[j]) else math.nan
         now.inbox += 1
         if beta:
-            page, slot = now.recent // PAGE, now.recent % PAGE
-            for j in range(learner.pages.shape[1] - 1):
-                learner.pages[page, j, slot] = point[j]
-            learner.page_coefficients[page, slot] = sign * beta / fit.t
+            for j in range(len(fit.gains)):
+                learner.centres[j, now.recent] = point[j]
+            learner.coefficients[now.recent] = sign * beta / fit.t
             now.recent += 1
     return now.seen >= now.refit_at or now.inbox == len(learner.inbox) or rule_changed(learner.classes)
 

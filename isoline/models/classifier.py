@@ -74,26 +74,25 @@ class KernelClassifier(Saveable, base.Classifier):
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
         """Learn one event. If `y` is None, only the lags, seasons and category counts move on."""
         sign = self._signs.get(y) or self._sign_of(y)
-        row, engine = self._features.vector(x, True), self._engine
-        if len(row) != engine.width:
-            engine.prepare()
-        step = engine.one
-        if sign and step(row, sign):
-            engine.refit()
+        self._features.vector(x, True)
+        if sign and self._engine.one(sign):
+            self._engine.refit()
 
     def predict_one(self, x: dict[Any, Any]) -> bool:  # type: ignore[override]
         """Whether the positive class is the more probable."""
-        step = self._engine.one  # Python calls a local faster than an attribute that is not a method.
-        return step(self._features.vector(x, False), LABEL) > 0.0
+        self._features.vector(x, False)
+        return self._engine.one(LABEL) > 0.0
 
     def predict_proba_one(self, x: dict[Any, Any]) -> dict[Any, float]:  # type: ignore[override]
         """The calibrated probabilities of False and True."""
-        p = self._engine.one(self._features.vector(x, False), PROBABILITY)
+        self._features.vector(x, False)
+        p = self._engine.one(PROBABILITY)
         return {False: 1 - p, True: p}
 
     def decision_one(self, x: dict[Any, Any]) -> float:
         """The paper's f at the event: 0 before the first fit, and far from all that was learned."""
-        return self._engine.one(self._features.vector(x, False), VALUE)
+        self._features.vector(x, False)
+        return self._engine.one(VALUE)
 
     def learn_many(self, X: Any, y: Any) -> None:
         """Learn the rows of a 2-D array, or of a pandas, polars or Arrow table, in order."""
@@ -152,8 +151,6 @@ class KernelClassifier(Saveable, base.Classifier):
         if len(signs) != len(events):
             raise ValueError(f"X has {len(events)} rows but y has {len(signs)} labels")
         rows = self._features.matrix(events, learn)
-        if rows.shape[1] != engine.width:
-            engine.prepare()
         answers, ready = np.empty((3, len(rows))), np.empty(len(rows), bool)
         fits: list[tuple[int, FitReport]] = []
         end = 0

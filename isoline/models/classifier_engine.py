@@ -1,5 +1,9 @@
 """The classifier's running state: when it refits, and what the reservoir keeps."""
 
+import weakref
+from collections.abc import Callable
+from functools import cached_property
+
 import numpy as np
 
 from isoline.kernels import classifying
@@ -9,7 +13,7 @@ from isoline.kernels.classifying import (
     EXCESS,
     FACTOR,
     INDEX,
-    PAGE,
+    NO_BOUNDARY,
     SIGN,
     SURPRISE,
     VALUES,
@@ -17,33 +21,34 @@ from isoline.kernels.classifying import (
     Learner,
     Room,
 )
-from isoline.kernels.gaussian import aligned_zeros
+from isoline.kernels.gaussian import LANES, aligned_zeros
+from isoline.kernels.handle import new_handle
+from isoline.kernels.jit import bind
 from isoline.kernels.platt import follow_refit, new_platt
 from isoline.kernels.random import uniform
 from isoline.kernels.relevance import tamed_rows
 from isoline.kernels.solver import LOSSES
-from isoline.models.classifier_fit import NO_BOUNDARY, ClassifierFit
+from isoline.models.classifier_fit import ClassifierFit
 from isoline.models.classifier_options import ClassifierOptions
 from isoline.models.classifier_refit import refit
-from isoline.models.entry_points import EntryPoints
 from isoline.models.features import Features
 from isoline.models.sample import Columns, Sample
 from isoline.models.state import State
 
 _FIRST_FIT = 8
-_GROWTH = 8  # Refit each time the count of labels has grown by this factor, or a reservoir was admitted.
+_GROWTH = 4  # Refit each time the count of labels has grown by this factor, or a reservoir was admitted.
 _HALF_LIFE = 20_000
 _LARGEST_VALUE = 1e37  # The sample is float32.
 
 
-class ClassifierEngine(EntryPoints):
-    """The entry points change at a refit and with the features' width."""
+class ClassifierEngine:
+    """Owns the arrays that compiled code reaches through the handle."""
 
     def __init__(self, options: ClassifierOptions, features: Features, state: State | None = None) -> None:
         self._options, self._features = options, features
         self._half_life = options.half_life or _HALF_LIFE
         self._counters = np.zeros(1, classifying.COUNTERS)
-        self._now = self._counters[0]
+        self._now, self._handle = self._counters[0], new_handle()
         self._now["refit_at"] = _FIRST_FIT
         self.fit: ClassifierFit | None = None
         self.revision = 0
@@ -60,6 +65,7 @@ class ClassifierEngine(EntryPoints):
             self._classes, self._platt = state["classes"].copy(), state["platt"].copy()
             self._inbox = state["inbox"].T
         self.prepare()
+        features.on_widen = weakref.WeakMethod(self.prepare)
 
     def get_state(self) -> State:
         return {
@@ -73,24 +79,39 @@ class ClassifierEngine(EntryPoints):
 
     def prepare(self) -> None:
         """Lay out the buffers for the features' width and the current fit, with room until the next."""
-        now, options, self.width = self._now, self._options, self._features.width
+        now, options, width = self._now, self._options, self._features.width
         boundary = self.fit.boundary if self.fit else NO_BOUNDARY
         entries = self._inbox[: now["inbox"]]
         rows = min(len(entries) + int(now["refit_at"] - now["seen"]), options.reservoir_size)
-        self._inbox = np.full((rows, VALUES + self.width), np.nan)
-        count, height = -(-rows // PAGE), len(boundary.centres)
-        pages = aligned_zeros(count * height * PAGE).reshape(count, height, PAGE)
-        coefficients = aligned_zeros(count * PAGE).reshape(count, PAGE)
+        self._inbox = np.full((rows, VALUES + width), np.nan)
         self._inbox[: len(entries), : entries.shape[1]] = entries
-        if now["recent"]:
-            recent, (page, slot) = entries[entries[:, BETA] != 0], np.divmod(np.arange(now["recent"]), PAGE)
-            pages[page, :-1, slot] = tamed_rows(recent[:, VALUES:].copy(), boundary.geometry) * boundary.gains
-            coefficients[page, slot] = recent[:, SIGN] * recent[:, BETA] / boundary.t
-        memory = (self._counters, self._classes, self._platt, self._inbox, pages, coefficients)
+        places, used = -(-rows // LANES) * LANES, int(now["recent"])
+        centres = aligned_zeros(len(boundary.centres) * places).reshape(-1, places)
+        coefficients = aligned_zeros(places)
+        if used:
+            recent = entries[entries[:, BETA] != 0]
+            centres[:-1, :used] = (
+                tamed_rows(recent[:, VALUES:].copy(), boundary.geometry) * boundary.gains
+            ).T
+            coefficients[:used] = recent[:, SIGN] * recent[:, BETA] / boundary.t
+        memory = (self._counters, self._classes, self._platt, self._inbox, centres, coefficients)
         learner = Learner(*memory, LOSSES.index(options.loss), options.seed)
-        scratch = aligned_zeros(max(len(boundary.coefficients), PAGE))
-        room = Room(scratch, np.zeros((2, self.width), np.float32), np.zeros(self.width + 2))
-        self.point_at(classifying.step_one, classifying.step_many, boundary, learner, room)
+        scratch = aligned_zeros(max(len(boundary.coefficients), places))
+        room = Room(scratch, np.zeros((2, width), np.float32), self._features.row, np.zeros(width + 2))
+        self._parts = (boundary, learner, room)
+        bind(classifying.attach, self._handle, self._parts, rest=())()
+
+    # Bound, and so compiled, when first used.
+    @cached_property
+    def one(self) -> Callable[[int], float]:
+        """`step_one`, on the event that the features hold."""
+        return bind(classifying.step_one, self._handle, rest=(1,))
+
+    @cached_property
+    def many(self) -> Callable[..., tuple[int, bool]]:
+        """`step_many`."""
+        rows, signs, flags = np.empty((0, 0)), np.empty(0, np.int8), np.empty(0, bool)
+        return bind(classifying.step_many, self._handle, rest=(rows, signs, 0, rows, flags))
 
     def refit(self) -> bool:
         """Merge the inbox into the reservoir and fit it. Returns False if the inbox was empty."""
@@ -101,7 +122,9 @@ class ClassifierEngine(EntryPoints):
             if classifying.rule_changed(self._classes):
                 fade *= self._forget()
             sample = self._merged(fade)
-            order = np.array(sorted(range(self.width), key=self._features.columns.__getitem__), np.int64)
+            order = np.array(
+                sorted(range(self._features.width), key=self._features.columns.__getitem__), np.int64
+            )
             self.fit = refit(sample, order, options, seen - self._born, self.fit)
             self._merged_at, self.revision = seen, self.revision + 1
             follow_refit(self._platt, self.fit.height, min(waiting / len(sample), 1.0))

@@ -6,24 +6,13 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.classifying import Boundary
-from isoline.kernels.fourier import Series, frequencies_for, no_series
+from isoline.kernels.fourier import Series, frequencies_for
 from isoline.kernels.gaussian import aligned_zeros, as_centres
 from isoline.kernels.geometry import Geometry
 from isoline.kernels.relevance import tamed_rows
 from isoline.models.results import FitReport
 from isoline.models.sample import Sample
 from isoline.models.state import State
-
-NO_BOUNDARY = Boundary(
-    Geometry(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros((0, 0), np.float32)),
-    np.zeros(0, np.float32),
-    np.zeros((1, 0), np.float32),
-    np.zeros(0, np.float32),
-    no_series(),
-    0.0,
-    1.0,
-    1.0,
-)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from isoline.kernels import bandwidth
 from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.classifying import Boundary
 from isoline.kernels.fourier import Series, fit_series, frequencies_for, no_series
-from isoline.kernels.gaussian import gaussian_sums, stretch_for
+from isoline.kernels.gaussian import as_centres, signed_sums, stretch_for
 from isoline.kernels.geometry import CENTRE, INVERSE_SCALE, Geometry
 from isoline.kernels.relevance import relevance_of, survey, tamed_rows
 from isoline.kernels.reservoir import representatives
@@ -105,7 +105,7 @@ def _fourier_stage(
         frequencies = frequencies_for(options.seed, points.shape[1], options.fourier_features)
         series, error = fit_series(centres, coefficients, frequencies)
         probes = points[representatives(sample["weight"].astype(float), _PROBES)]
-        values = gaussian_sums(probes.astype(float), centres.astype(float), coefficients, stretch_for(1.0))
+        values = signed_sums(probes, as_centres(centres), coefficients)
         if np.mean(np.abs(values) > error) > 2 * options.fourier_features / len(support):
             return series, error
     return no_series(), 0.0
