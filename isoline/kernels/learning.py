@@ -48,7 +48,7 @@ _GROSS_IN_A_BURST = 3
 _WHOLE_RUN = 32  # Events of a run that are all kept; after them, a sample is.
 _HELD_SAMPLE = 192
 _LEAK = 0.02
-_TAIL_EXPONENT = 0.9
+_TAIL_EXPONENT, _TAIL_HEAD_START = 0.85, 0.4
 _ESTABLISHED = 8  # Values after which a late feature is taken up.
 
 
@@ -69,7 +69,10 @@ def importance(score: float, gate: float, alarm_score: float) -> float:
 
     It is flat up to the gate, so that learning does not depend on whether a score was a Fourier estimate.
     """
-    return 10.0 ** (_TAIL_EXPONENT * (min(score, alarm_score + 0.3) - gate)) if score > gate else 1.0
+    if score <= gate:
+        return 1.0
+    decades = min(score, alarm_score + 0.3) - gate
+    return 10.0 ** (_TAIL_EXPONENT * decades + min(decades, _TAIL_HEAD_START))
 
 
 @compiled
