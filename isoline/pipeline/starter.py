@@ -87,6 +87,7 @@ def _possible_keys(found: Survey, unused: Iterable[str]) -> Iterator[str]:
         cells = found.sample.cells.get(name)
         if (
             cells is not None
+            and found.doubts.get(name) != "label"
             and not cells.type.num_fields
             and 1 < pc.count_distinct(cells).as_py() <= len(cells) / 4
         ):
@@ -97,7 +98,7 @@ def _scalar(value: Any) -> str:
     """Plain where YAML leaves no doubt, else quoted, and always on one line."""
     if not isinstance(value, str):
         return json.dumps(value)
-    is_plain = value[:1].isalpha() and all(c.isalnum() or c in "_./-" for c in value)
+    is_plain = (value[:1].isalpha() or value[:1] == "/") and all(c.isalnum() or c in "_./-" for c in value)
     style = None if is_plain else '"'
     text = yaml.safe_dump([value], default_style=style, allow_unicode=True, width=float("inf"))
     return text.removeprefix("- ").rstrip("\n")

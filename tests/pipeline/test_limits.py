@@ -1,6 +1,7 @@
 """Past a limit comes a clear refusal. The inputs are small on disk and huge if read without one."""
 
 import gzip
+import io
 
 import pytest
 
@@ -8,6 +9,7 @@ from isoline.models.options import MAX_FEATURES, MAX_RESERVOIR
 from isoline.pipeline import limits, sql
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.jobfile import load_job
+from isoline.pipeline.read import jsonlines
 from tests.pipeline.helpers import jsonl_text, read, write
 
 JOB = "source: {path: a.csv}\n"
@@ -54,7 +56,9 @@ def test_deep_json_is_rejected(tmp_path, opening, depth):
 
 def test_too_many_features_can_be_narrowed(tmp_path):
     path = write(tmp_path / "a.csv", [{f"x{j}": 1.5 for j in range(MAX_FEATURES + 1)}] * 3)
-    with pytest.raises(JobError, match="over the limit of 1,024: name the ones to use under features"):
+    with pytest.raises(
+        JobError, match="more than 1,024 columns are numeric: name the ones to use under features"
+    ):
         read(path, key=None, time=None)
     assert read(path, key=None, time=None, features=["x7"])[0] == [{"x7": 1.5}] * 3
 
@@ -69,6 +73,18 @@ def test_endless_new_json_fields_are_refused_unless_features_are_named(tmp_path)
     with pytest.raises(JobError, match="different fields: name the ones to use under features"):
         read(path, key=None, time=None)
     assert len(read(path, key=None, time=None, features=["x"])[0]) == 20_000
+
+
+def test_sparse_json_is_read_in_chunks_of_bounded_size(monkeypatch):
+    monkeypatch.setattr(jsonlines, "_MAX_CELLS", 1000)
+    file = io.BytesIO(jsonl_text([{f"x{i % 50}": i + 1} for i in range(300)]).encode())
+    chunks = [*jsonlines.read_json_lines(file, "", "utf-8", lambda _: True)]
+    assert max(len(chunk.rows) * len(chunk.columns) for chunk in chunks) < 1100
+    for chunk in chunks:
+        assert sorted(
+            cell for column in chunk.columns.values() for cell in column.drop_null().to_pylist()
+        ) == [*chunk.rows]
+    assert sum(len(chunk.rows) for chunk in chunks) == 300
 
 
 def test_duckdb_never_fetches_an_extension():

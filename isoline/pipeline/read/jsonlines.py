@@ -1,6 +1,7 @@
 """JSON Lines. Arrow parses a block whose fields are known; any other is read line by line, and teaches it."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -12,11 +13,12 @@ import pyarrow.json
 
 from isoline.models.records import Record
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.limits import MAX_COLUMNS, MAX_JSON_DEPTH, MAX_LINE_BYTES
+from isoline.pipeline.limits import MAX_JSON_DEPTH, MAX_JSON_FIELDS, MAX_LINE_BYTES
 from isoline.pipeline.read.chunk import Chunk, Wanted, flat_columns, line_blocks, unreadable
 
 _MIN_LINES_FOR_ARROW = 32
 _MAX_KNOWN_FIELDS = 512
+_MAX_CELLS = 5_000_000  # Above the square of the limit on fields, or endless new ones would never reach it.
 _NUMBERS = frozenset({int, float, bool})
 _TOO_DEEP = f"nested more than {MAX_JSON_DEPTH} levels deep"
 
@@ -26,8 +28,9 @@ def read_json_lines(file: BinaryIO, source: str, encoding: str, wanted: Wanted) 
     for block in line_blocks(file, encoding):
         if row == 1 and block.lstrip().startswith(b"["):
             raise JobError("this is a JSON array: save one object per line, as `jq -c '.[]'` does")
-        yield parser.parse(block, source, row)
-        row += parser.lines
+        while block:
+            yield parser.parse(block, source, row, _MAX_CELLS)
+            row, block = row + parser.lines, parser.rest
 
 
 class JsonLines:
@@ -35,23 +38,28 @@ class JsonLines:
 
     def __init__(self, wanted: Wanted) -> None:
         self.wanted = wanted
-        self.lines = 0  # in the last block
+        self.lines, self.rest = 0, b""  # of the last block: the lines that were read, and those left
         self._schema: pa.Schema | None = None
 
-    def parse(self, data: bytes, source: str, first_row: int) -> Chunk:
-        """Read whole lines, the first of which is line `first_row` of `source`. Blank lines are skipped."""
+    def parse(self, data: bytes, source: str, first_row: int, max_cells: float = math.inf) -> Chunk:
+        """Read whole lines, the first of which is line `first_row` of `source`. Blank lines are skipped.
+
+        Short lines that each have other fields make a huge table, so it stops at about `max_cells`.
+        """
         data = data if data.endswith(b"\n") else data + b"\n"
         octets = np.frombuffer(data, np.uint8)
         ends = np.flatnonzero(octets == ord("\n"))
         starts = np.append(0, ends[:-1] + 1)
-        self.lines = len(ends)
+        self.lines, self.rest = len(ends), b""
         if self._schema is not None and len(ends) >= _MIN_LINES_FOR_ARROW:
             filled = np.flatnonzero(ends > starts)
             if (octets[starts[filled]] == ord("{")).all() and (ends - starts).max() <= MAX_LINE_BYTES:
                 table = self._by_arrow(data)
                 if table is not None and len(table) == len(filled):
                     return Chunk(source, flat_columns(table, self.wanted), filled + first_row)
-        return self._by_line(data, source, first_row)
+        chunk = self._by_line(data, source, first_row, max_cells)
+        self.rest = data[ends[self.lines - 1] + 1 :]
+        return chunk
 
     def _by_arrow(self, data: bytes) -> pa.Table | None:
         # With no inference, neither deep nesting nor endless new fields reach Arrow's builders.
@@ -66,10 +74,11 @@ class JsonLines:
             return None
         return table
 
-    def _by_line(self, data: bytes, source: str, first_row: int) -> Chunk:
+    def _by_line(self, data: bytes, source: str, first_row: int, max_cells: float) -> Chunk:
         events, flat_events, rows = [], [], []
         rejected: list[Record] = []
-        names: dict[str, Any] = {}
+        names: set[str] = set()
+        wanted: list[str] = []
         for row, line in enumerate(data.split(b"\n"), first_row):
             if line.strip():
                 try:
@@ -81,10 +90,16 @@ class JsonLines:
                 events.append(event)
                 flat_events.append(flat)
                 rows.append(row)
-                names |= flat
-        wanted = [*filter(self.wanted, names)]
-        if len(wanted) > MAX_COLUMNS:
-            raise JobError(f"more than {MAX_COLUMNS:,} different fields: name the ones to use under features")
+                if not names.issuperset(flat):
+                    wanted += [name for name in flat if name not in names and self.wanted(name)]
+                    names.update(flat)
+                if len(rows) * len(wanted) > max_cells:
+                    self.lines = row - first_row + 1
+                    break
+        if len(wanted) > MAX_JSON_FIELDS:
+            raise JobError(
+                f"more than {MAX_JSON_FIELDS:,} different fields: name the ones to use under features"
+            )
         if len(events) >= _MIN_LINES_FOR_ARROW and len(names) <= _MAX_KNOWN_FIELDS:
             self._learn(events)
         chunk = Chunk(source, {}, np.array(rows, np.int64), rejected)

@@ -116,6 +116,7 @@ def _with_columns(layout: Layout, sample: Sample, find_notation: bool) -> Layout
             left_out[name] = (
                 "ignored" if layout.is_ignored(name) or not spec.features else "not under features"
             )
+    _check_width(candidates, layout)
     usual, notations = guess.number_notations(candidates) if find_notation else (layout.notation, {})
     numeric, undecided = {}, []
     for name, cells in candidates.items():
@@ -136,6 +137,16 @@ def _with_columns(layout: Layout, sample: Sample, find_notation: bool) -> Layout
     return replace(layout, notation=usual, numeric=numeric, left_out=left_out, undecided=tuple(undecided))
 
 
+def _check_width(columns: dict[str, pa.Array], layout: Layout) -> None:
+    """Before the notations are looked for, which would take long in a very wide file."""
+    limit = layout.spec.max_features
+    if len(columns) > limit:
+        filled = (cells for cells in columns.values() if len(guess.values_of(cells)))
+        numeric = (cells for cells in filled if not all(guess.why_not_numbers(cells, n) for n in Notation))
+        if next(islice(numeric, limit, None), None) is not None:
+            raise JobError(f"more than {limit:,} columns are numeric: name the ones to use under features")
+
+
 def _is_numeric_label(cells: pa.Array, notation: Notation) -> bool:
     values = guess.values_of(cells)
     if not is_text(values) or not len(values) or values[0].as_py().isalpha():
@@ -144,13 +155,7 @@ def _is_numeric_label(cells: pa.Array, notation: Notation) -> bool:
 
 
 def _check_features(layout: Layout, sample: Sample, part: Part) -> None:
-    count = len(layout.features)
-    if count > layout.spec.max_features:
-        raise JobError(
-            f"{part.name} has {count:,} numeric columns, over the limit of {layout.spec.max_features:,}: "
-            "name the ones to use under features"
-        )
-    if not (count or layout.undecided or layout.spec.features or layout.spec.context.categorical):
+    if not (layout.features or layout.undecided or layout.spec.features or layout.spec.context.categorical):
         reasons = "; ".join(f"{shortened(name)} is {why}" for name, why in islice(layout.left_out.items(), 5))
         advice = ": if the columns look wrong, set source.delimiter or source.skip_rows"
         raise JobError(
