@@ -1,5 +1,6 @@
 """One key's events on their way to its model: joining blocks, putting them in order, and their bytes."""
 
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -179,8 +180,13 @@ def _ranks(column: Column) -> np.ndarray:
     if pa.types.is_integer(array.type):
         return array.fill_null(0).to_numpy()
     encoded = array.dictionary_encode()
-    ranks = np.argsort(np.argsort([*map(str, encoded.dictionary.tolist()), ""]))
+    ranks = np.argsort(np.argsort([*map(_natural, encoded.dictionary.tolist()), ""]))
     return ranks[encoded.indices.fill_null(len(ranks) - 1).to_numpy()]
+
+
+def _natural(cell: Any) -> str:
+    """Text that sorts part-2.csv before part-10.csv."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), str(cell)) + f"\x01{cell}"
 
 
 def _mix(bits: np.ndarray) -> np.ndarray:

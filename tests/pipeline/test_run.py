@@ -33,6 +33,14 @@ def test_shuffled_files_score_as_a_loop_over_each_key_would(tmp_path, name):
     assert by_event(records(tmp_path / "out", "scores")) == pytest.approx(expected, abs=1e-5)
 
 
+def test_without_a_time_files_go_by_the_numbers_in_their_names(tmp_path):
+    for number in 10, 2, 1:
+        write(tmp_path / f"in/part-{number}.csv", [{"x": 1, "part": number}] * 2)
+    run(str(tmp_path / "in"), tmp_path / "out", key=None, time=None, keep=["part"], output={"scores": True})
+    places = [(int(score["part"]), score["row"]) for score in records(tmp_path / "out", "scores")]
+    assert places == [(part, row) for part in (1, 2, 10) for row in (2, 3)]
+
+
 def test_the_summary_accounts_for_every_row_and_column(tmp_path):
     rows = [
         event | {"unit_id": i * 7919 % 1000, "state": "on", "order": f"0{i}"}

@@ -104,6 +104,15 @@ def test_parquet_types(tmp_path):
     assert read(path, keep=["blob", "stamp", "price"])[0][0]["price"] == "1.25"
 
 
+def test_a_time_outside_the_calendar_is_rejected(tmp_path):
+    pq.write_table(
+        pa.table({"time": pa.array([0, 2**62], pa.timestamp("us")), "x": [1, 2]}),
+        path := str(tmp_path / "a.parquet"),
+    )
+    events, rejected = read(path, key=None)
+    assert (len(events), rejected[0]["row"], rejected[0]["reason"][-13:]) == (1, 2, "is not a time")
+
+
 def test_parts_of_a_parquet_file_keep_their_row_numbers(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_SPLIT_BYTES", 0)
     monkeypatch.setattr(parquet, "_ROWS_PER_PART", 20)

@@ -150,16 +150,12 @@ def text_of(column: pa.Array) -> pa.Array:
     kind = column.type
     if is_text(column) or pa.types.is_null(kind) or (holds_numbers(kind) and not pa.types.is_floating(kind)):
         return column.cast(pa.string())
+    if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):  # Python's types cannot hold them all.
+        return pc.replace_substring(column.cast(pa.string()), " ", "T", max_replacements=1)
     cells = (
-        cell.decode(errors="backslashreplace") if type(cell) is bytes else cell for cell in _cells(column)
+        cell.decode(errors="backslashreplace") if type(cell) is bytes else cell for cell in column.to_pylist()
     )
     return pa.array([as_text(plain(cell)) for cell in cells], pa.string())
-
-
-def _cells(column: pa.Array) -> list[object]:
-    if pa.types.is_timestamp(column.type):  # Python has no nanoseconds.
-        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
-    return column.to_pylist()
 
 
 def _tidy(text: pa.Array) -> pa.Array:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from isoline.models.records import TIME
+from isoline.models.records import EARLIEST, LATEST, TIME
 from isoline.pipeline import sql
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.read.numbers import Notation, holds_numbers, is_text, parse_numbers, without_missing
@@ -39,7 +39,6 @@ _WORDED = [date + clock for date in _DATES for clock in _CLOCKS]
 
 _MICROS_PER_UNIT = {"epoch-seconds": 1e6, "epoch-milliseconds": 1e3, "spreadsheet": 86400e6}
 _SPREADSHEET_DAYS_TO_1970 = 25569
-_MAX_MICROS = 253_402_300_800e6  # the year 10000
 
 
 def parse_times(column: pa.Array, style: str | None, zone: str) -> pa.Array:
@@ -47,8 +46,15 @@ def parse_times(column: pa.Array, style: str | None, zone: str) -> pa.Array:
 
     With no `style`, a cell may be ISO 8601 or an epoch number.
     """
+    times = _parsed(column, style, zone)
+    micros = times.view(pa.int64())
+    in_range = pc.and_(pc.greater_equal(micros, EARLIEST), pc.less(micros, LATEST))
+    return pc.if_else(in_range, times, None) if in_range.false_count else times
+
+
+def _parsed(column: pa.Array, style: str | None, zone: str) -> pa.Array:
     if pa.types.is_date(column.type):
-        column = column.cast(pa.timestamp("us"))
+        column = column.cast(pa.timestamp("us"), safe=False)
     if pa.types.is_timestamp(column.type):
         return _in_utc(column, zone)
     if pa.types.is_duration(column.type):
@@ -82,7 +88,7 @@ def _from_numbers(column: pa.Array, style: str, zone: str) -> pa.Array:
         micros = np.round((numbers - _SPREADSHEET_DAYS_TO_1970) * _MICROS_PER_UNIT[style], -3)
     else:
         micros = numbers * _MICROS_PER_UNIT[style]
-    usable = np.abs(micros) < _MAX_MICROS
+    usable = np.abs(micros) < LATEST
     times = pa.array(np.where(usable, micros, 0).round().astype(np.int64), pa.timestamp("us"), mask=~usable)
     return _in_utc(times, zone if style == "spreadsheet" else "UTC")
 
