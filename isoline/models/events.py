@@ -106,9 +106,12 @@ def group(block: Block, codes: Integers) -> dict[int, Block]:
 
 
 def _rejection(events: Events, row: int, reason: str) -> Record:
-    event = (
-        events.slice(row, 1).to_pylist()[0] if isinstance(events, pa.RecordBatch | pa.Table) else events[row]
-    )
+    if isinstance(events, pa.RecordBatch | pa.Table):
+        # Which columns a batch has, and their order, depend on its other rows.
+        values = events.slice(row, 1).to_pylist()[0]
+        event: Any = {name: values[name] for name in sorted(values) if values[name] is not None}
+    else:
+        event = events[row]
     content = {str(name): value for name, value in event.items() if name not in (SOURCE, ROW)}
     return rejection(
         event.get(SOURCE), event.get(ROW), reason, json.dumps(content, default=str, skipkeys=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
 import apache_beam as beam
+import orjson
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.decorators import IOTypeHints
@@ -18,7 +19,7 @@ from isoline.transforms import model_files
 from isoline.transforms.bounded import ProcessGroup
 from isoline.transforms.packing import PackBlocks, Stream
 from isoline.transforms.spill import GroupOnDisk
-from isoline.transforms.unbounded import ProcessStream
+from isoline.transforms.unbounded import REJECTED, ProcessStream
 
 
 class Outputs(dict[str, beam.PCollection]):
@@ -74,8 +75,11 @@ class KeyedTransform(beam.PTransform):
         # Plain steps pick the records apart, since DaskRunner ignores tagged outputs.
         packer = PackBlocks(spec, options.shards, stamped=not bounded)
         packed = events | "Pack" >> beam.ParDo(packer).with_output_types(Any)
-        blocks = packed | "Blocks" >> beam.FlatMap(_blocks).with_output_types(tuple[Stream, bytes])
         on_fn_api = isinstance(events.pipeline.runner, FnApiRunner)
+        # On live input FnApiRunner never gets past a Flatten, so rejected records travel with the blocks.
+        in_line = on_fn_api and not bounded
+        pick = _blocks_and_rejected if in_line else _blocks
+        blocks = packed | "Blocks" >> beam.FlatMap(pick).with_output_types(tuple[Stream, bytes])
         if bounded:
             folder = self.spill_to or (_scratch_folder(events.pipeline) if on_fn_api else None)
             groups = blocks | "Group" >> (GroupOnDisk(folder) if folder else beam.GroupByKey())
@@ -90,9 +94,11 @@ class KeyedTransform(beam.PTransform):
                     "use PrismRunner or BundleBasedDirectRunner"
                 )
             results = blocks | "ProcessStream" >> beam.ParDo(ProcessStream(spec, options, has_watermark))
-        unread = packed | "Unread" >> beam.FlatMap(_rejected)
-        refused = results | "Refused" >> beam.FlatMap(_records, "rejected")
-        outputs = Outputs({"rejected": (unread, refused) | "Rejected" >> beam.Flatten()})
+        rejected = results | "Refused" >> beam.FlatMap(_records, "rejected")
+        if not in_line:
+            unread = packed | "Unread" >> beam.FlatMap(_rejected)
+            rejected = (unread, rejected) | "Rejected" >> beam.Flatten()
+        outputs = Outputs({"rejected": rejected})
         for kind in (*spec.outputs, "timeline") if bounded else spec.outputs:
             outputs[kind] = results | kind.title() >> beam.FlatMap(_records, kind)
         (records, batches), label = self.per_event, self.label
@@ -136,6 +142,10 @@ def _scratch_folder(pipeline: beam.Pipeline) -> str:
 
 def _blocks(item: Any) -> Iterable[Any]:
     return () if isinstance(item, list) else (item,)
+
+
+def _blocks_and_rejected(item: Any) -> Iterable[Any]:
+    return ((REJECTED, orjson.dumps(item)),) if isinstance(item, list) else (item,)
 
 
 def _rejected(item: Any) -> Iterable[Record]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
+import orjson
 from apache_beam.coders import BytesCoder, TupleCoder, VarIntCoder
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec, TimerSpec, on_timer
@@ -22,6 +23,8 @@ from isoline.models.spec import EventSpec, RunOptions
 from isoline.transforms import block_bytes, metrics, model_files
 from isoline.transforms.model_state import ModelStore
 from isoline.transforms.packing import Stream
+
+REJECTED: Stream = ("", -2)  # not a key: its elements are lists of rejected records, to be passed on
 
 _END_OF_TIME = GlobalWindow().max_timestamp().micros // 1000 * 1000
 _NEVER = _END_OF_TIME + 1
@@ -68,6 +71,9 @@ class ProcessStream(beam.DoFn):
         end_timer: Any = _END_TIMER,
     ) -> Iterator[Output]:
         stream, packed = element
+        if stream == REJECTED:
+            yield Output(records={"rejected": orjson.loads(packed)})
+            return
         block = block_bytes.decode(packed)
         if not self.has_watermark:
             yield self._run(
