@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 _ANSWER_SECONDS = 15
 _DISCOVERY_SECONDS = 30
 _MESSAGES_AT_ONCE = 250
-_BYTES_AT_ONCE = 1 << 20
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -67,7 +66,7 @@ class TopicReader:
         self._consumer.assign(self._places(self.offsets))
         self._discovered_at = time.monotonic()
 
-    def read(self, timeout: float) -> list[Fetched]:
+    def read(self, timeout: float, most_bytes: int) -> list[Fetched]:
         """What has arrived, waiting up to `timeout` seconds for the first message."""
         messages: list[Any] = []
         size = 0
@@ -80,7 +79,7 @@ class TopicReader:
                     size += len(message) + 16
                 else:
                     self._on_notice(message)
-            more = self._consumer.consume(_MESSAGES_AT_ONCE, 0) if size < _BYTES_AT_ONCE else []
+            more = self._consumer.consume(_MESSAGES_AT_ONCE, 0) if size < most_bytes else []
         if time.monotonic() > self._discovered_at + _DISCOVERY_SECONDS:
             self._discover()
         partition_of: Any = confluent_kafka.Message.partition

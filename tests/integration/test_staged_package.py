@@ -25,7 +25,7 @@ RESTAGE = "import pathlib, isoline.pipeline.staging as s; print(s.build_wheel(pa
 def test_it_scores_in_a_clean_read_only_installation_and_stages_itself_again(tmp_path):
     wheel, python = build_wheel(tmp_path), tmp_path / "env" / "bin" / "python"
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", wheel], check=True)
+    subprocess.run([python, "-I", "-m", "pip", "install", "--quiet", "--no-compile", wheel], check=True)
 
     # Root ignores permissions, so a file takes the place of each folder that a cache could go in.
     (package,) = tmp_path.glob("env/lib/*/site-packages/isoline")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
-from apache_beam.portability.api.beam_runner_api_pb2 import ArtifactStagingToRolePayload
+from apache_beam.portability.api import beam_runner_api_pb2
 
 from isoline.pipeline import check, runners
 from isoline.pipeline.errors import JobError
@@ -57,7 +57,7 @@ def test_check_translates_with_no_network_and_no_credentials(name, tmp_path):
 def test_the_job_stages_isoline(name, monkeypatch):
     job = translated(config(name), monkeypatch)
     staged = {
-        ArtifactStagingToRolePayload.FromString(artifact.role_payload).staged_name
+        beam_runner_api_pb2.ArtifactStagingToRolePayload.FromString(artifact.role_payload).staged_name
         for environment in job.proto_pipeline.components.environments.values()
         for artifact in environment.dependencies
     }

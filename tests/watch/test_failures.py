@@ -157,6 +157,16 @@ def test_events_with_other_features_are_refused_and_leave_no_trace():
     assert watch_to_end(settings())["rows_in"] == 300
 
 
+def test_the_source_can_change_only_after_a_clean_stop():
+    crash_after(LINES[:300])
+    append("other.jsonl", LINES[300:500])
+    with pytest.raises(JobError, match="cut off"):
+        watch_to_end(settings(path="other.jsonl"))
+    watch_to_end(settings())
+    watch_to_end(settings(path="other.jsonl"))
+    assert watch_to_end(settings())["rows_in"] == 500
+
+
 def test_results_that_the_checkpoint_did_not_write_are_never_overwritten():
     append("events.jsonl", LINES[:300])
     watch_to_end(settings())

@@ -32,7 +32,7 @@ class Log:
 
     def read(self):
         for _ in range(20):
-            self.seen += [line for lines in self.reader.read(0) for line in lines.data.splitlines()]
+            self.seen += [line for lines in self.reader.read(0, 50) for line in lines.data.splitlines()]
 
     def restart(self):
         self.reader.close()

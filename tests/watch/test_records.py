@@ -3,6 +3,7 @@
 import shutil
 import time
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ EVENTS = machine_events(keys=3)
 def in_pieces(path, data, count, seed=0):
     """Steps that append the data, cut anywhere, also within a line."""
     cuts = [0, *np.sort(np.random.default_rng(seed).integers(len(data), size=count)), len(data)]
-    return [partial(append, path, [data[a:b]]) for a, b in zip(cuts, cuts[1:], strict=False)]
+    return [partial(append, path, [data[a:b]]) for a, b in pairwise(cuts)]
 
 
 def as_csv(events, delimiter=","):
@@ -160,15 +161,16 @@ def test_a_pinned_reference_is_used():
     assert records("out", "drift")[0]["contributions"][0]["feature"] == "a"
 
 
-def test_a_classifier_job_writes_predictions():
-    events = [{**event, "bad": event["a"] > 0} for event in EVENTS]
+def test_a_classifier_job_gives_the_predictions_and_counts_of_a_batch_run():
+    append("events.jsonl", lines_of({**event, "bad": event["a"] > 0} for event in EVENTS))
     job = {name: value for name, value in settings().items() if name not in ("detector", "drift")}
-    watch_steps(
-        job | {"classifier": {}, "label": "bad"}, [partial(append, "events.jsonl", lines_of(events)), int]
+    job |= {"classifier": {}, "label": "bad"}
+    watch_steps(job, [])
+    live, batch = watch_to_end(job), run_job(make_job(job | {"output": {"path": "batch", "scores": True}}))
+    assert live == {name: batch[name] for name in live}
+    assert records("out", "predictions") == sorted(
+        records("batch", "predictions"), key=lambda each: each["row"]
     )
-    found = records("out", "predictions")
-    assert len(found) == len(events)
-    assert np.mean([each["prediction"] == each["label"] for each in found[-1000:]]) > 0.9
 
 
 def test_large_outputs_go_on_in_further_files(monkeypatch):

@@ -17,6 +17,7 @@ from isoline.pipeline.streams_job import KafkaOutput, KafkaSource
 
 BUNDLE_SECONDS = 1.0
 
+_BYTES_AT_ONCE = 1 << 20
 _IN_FLIGHT_SECONDS = 2  # how long a message may take from its timestamp to the reader
 
 
@@ -75,7 +76,7 @@ class _Reader(UnboundedReader):
         return self.advance()
 
     def advance(self) -> bool:
-        self._fetched = self._fetched or self._topic.read(self._wait)
+        self._fetched = self._fetched or self._topic.read(self._wait, _BYTES_AT_ONCE)
         if not self._fetched:
             return False
         partition, self._lines, stamp = self._fetched.pop()

@@ -59,11 +59,20 @@ def write_windows(
         else:
             windows = (
                 items
-                | f"{prefix}Name.{kind}" >> beam.WithKeys(kind).with_output_types(tuple[str, Any])
+                | f"{prefix}Name.{kind}" >> beam.Map(_keyed, kind).with_output_types(tuple[str, Any])
                 | f"{prefix}Window.{kind}" >> beam.GroupIntoBatches(_MAX_ITEMS, seconds)
-                | f"{prefix}Items.{kind}" >> beam.Values()
+                | f"{prefix}Items.{kind}" >> beam.Map(_items)
             )
         windows | f"{prefix}Write.{kind}" >> beam.Map(_write_file, kind, schemas.get(kind), folder)
+
+
+# Beam's WithKeys and Values put a line number of its source in their steps' names, which would break updates.
+def _keyed(item: Any, kind: str) -> tuple[str, Any]:
+    return kind, item
+
+
+def _items(window: tuple[str, Any]) -> Any:
+    return window[1]
 
 
 def _write_file(items: Iterable[Any], kind: str, schema: pa.Schema | None, folder: str) -> None:

@@ -96,12 +96,19 @@ class CheckpointStore:
         with self.explained():
             if self._journal is None:
                 self._journal = os.open(self.folder / JOURNAL, os.O_WRONLY | os.O_CREAT, 0o666)
-            os.ftruncate(self._journal, 0)
-        self._length = self._reserved = 0
+            self.retract(0)
 
-    def append(self, step: State) -> None:
-        data = pack("watch step", step)
-        self._length = self._write(_LENGTH.pack(len(data)) + data, self._length)
+    def append(self, step: State) -> int:
+        """Returns where the entry starts."""
+        start, data = self._length, pack("watch step", step)
+        self._length = self._write(_LENGTH.pack(len(data)) + data, start)
+        return start
+
+    def retract(self, start: int) -> None:
+        """Drop the journal's entries from `start` on."""
+        assert self._journal is not None
+        os.ftruncate(self._journal, start)
+        self._length = self._reserved = start
 
     def reserve(self, size: int) -> None:
         """Take up room for the next entry, before reading input that cannot be read twice."""

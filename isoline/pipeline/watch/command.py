@@ -17,12 +17,13 @@ from isoline.pipeline.summary import Summary
 from isoline.pipeline.watch.checkpoint import CheckpointStore, locked
 from isoline.pipeline.watch.engine import Engine
 from isoline.pipeline.watch.follow import FollowedFile
-from isoline.pipeline.watch.inputs import READ_BYTES, Input, KafkaInput, StandardInput
+from isoline.pipeline.watch.inputs import Input, KafkaInput, StandardInput
 from isoline.pipeline.watch.settings import STDIN, Settings
 
 log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 0.2
+_STEP_BYTES, _STEP_BYTES_PER_KEY, _MAX_STEP_BYTES = 1 << 20, 64 << 10, 16 << 20
 _WORK_PER_CHECKPOINT = 20  # With many keys a checkpoint is slow: it may take a twentieth of the time.
 
 
@@ -71,9 +72,11 @@ def _follow(source: Input, engine: Engine, store: CheckpointStore, should_stop: 
     clock_start = time.monotonic() - engine.clock
     due = time.monotonic() + engine.job.checkpoint.every
     while not (source.ended or should_stop()):
+        # Each key costs the same for one event as for a hundred, so many keys call for large steps.
+        size = min(_STEP_BYTES + _STEP_BYTES_PER_KEY * len(engine.keys.in_memory), _MAX_STEP_BYTES)
         if isinstance(source, StandardInput):
-            store.reserve(4 * READ_BYTES)
-        lines = source.read(_WAIT_SECONDS)
+            store.reserve(2 * size)
+        lines = source.read(_WAIT_SECONDS, size)
         now = time.monotonic()
         engine.step(lines, source.position(), now - clock_start, source.ended)
         if engine.has_unsaved_steps and (now >= due or engine.keys.is_full):
@@ -97,4 +100,6 @@ def _rehearse(job: Job) -> None:
     decoder = JsonDecoder(Layout(spec))
     for batch, _ in decoder.decode(Lines("", np.arange(len(events)), json_lines(events))):
         for block in split_events(spec, batch)[0].values():
-            spec.processor_class()(spec).process(block)
+            table = spec.processor_class()(spec).process(block).table
+            if table is not None and job.output.scores:
+                json_lines(table.to_arrow())

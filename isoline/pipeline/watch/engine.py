@@ -10,6 +10,7 @@ from isoline.models.events import split_events
 from isoline.models.processor import KeyProcessor
 from isoline.models.records import Record
 from isoline.models.state import State
+from isoline.pipeline.errors import JobError
 from isoline.pipeline.job import Job
 from isoline.pipeline.read.live import Decoded, Lines
 from isoline.pipeline.summary import Summary, summarise
@@ -40,7 +41,7 @@ class Engine:
         saved = store.progress or {}
         self._learned: set[str] = set(saved.get("features", ()))
         self._step: int = saved.get("step", 0)
-        unsaved = next((step for step in store.steps() if step["number"] > self._step), None)
+        unsaved = any(step["number"] > self._step and step["lines"] for step in store.steps())
         if self._step or unsaved:
             features.check_job(store.folder, saved["spec"], self._learned, self.spec)
         if unsaved:
@@ -56,7 +57,7 @@ class Engine:
         self._folders = ModelFolders(job)
         self.keys = Keys(self.spec, store, self._start)
         self._open_outputs(saved)
-        self._recover()
+        self._recover(store.steps() if saved.get("input") == settings.input else ())
 
     @property
     def has_unsaved_steps(self) -> bool:
@@ -66,9 +67,6 @@ class Engine:
         """Handle what was read. `position` is the input's after it. The last step closes open incidents."""
         if not (lines or is_last or position != self.position or self._expired(clock)):
             return
-        # Decoded first, so that input which is refused does not stay in the journal.
-        events = self._decode(lines, is_last)
-        self._check(events)
         pieces = {str(index): piece._asdict() for index, piece in enumerate(lines)}
         step = {
             "number": self._step + 1,
@@ -77,7 +75,13 @@ class Engine:
             "clock": clock,
             "last": is_last,
         }
-        self._store.append(step)
+        start = self._store.append(step)
+        try:
+            events = self._decode(lines, is_last)
+            self._check(events)
+        except JobError:
+            self._store.retract(start)  # Input that is refused must not come back with the next start.
+            raise
         self._apply(step, events)
 
     def commit(self) -> None:
@@ -106,8 +110,8 @@ class Engine:
             self._save(places)  # before any output file exists, which a restart would otherwise refuse
         self._outputs = Outputs(folder, self.job.kinds, places, self.job.output.kafka)
 
-    def _recover(self) -> None:
-        for step in self._store.steps():
+    def _recover(self, journal: Iterable[State]) -> None:
+        for step in journal:
             if step["number"] == self._step + 1:
                 lines = [Lines(**piece) for piece in step["lines"].values()]
                 self._apply(step, self._decode(lines, step["last"]))
@@ -157,14 +161,15 @@ class Engine:
         for key in self._expired(self.clock):
             self._folders.save(self._finish(key))
             self.keys.forget(key)
-        per_event = self.job.per_event if self._outputs.wants(self.job.per_event) else None
         for blocks, rejected in events:
             self._learned |= _names(blocks.values())
-            records = InOrder(rejected, per_event)
+            records = InOrder(rejected)
             for key, block in blocks.items():
                 model = self.keys.use(key, self.clock)
                 records.add(model, model.process(block))
-            self._emit(records.by_kind(), records.totals())
+            self._emit(records.by_kind(), records.totals(self.spec))
+            if self._outputs.wants(self.job.per_event) and (batch := records.every_event()) is not None:
+                self._outputs.write(self.job.per_event, batch)
         if step["last"]:
             for key in sorted(self.open_incidents):
                 self._finish(key)
@@ -183,7 +188,7 @@ class Engine:
 
     def _emit(self, by_kind: dict[str, list[Record]], totals: dict[str, int]) -> None:
         counts = self.tally.counts
-        counts.update(totals, alarms=len(by_kind.get("alarms", ())), fits=len(by_kind.get("fits", ())))
+        counts.update(totals, fits=len(by_kind.get("fits", ())))
         counts["drifts"] += sum(record["drift"] for record in by_kind.get("drift", ()))
         for record in by_kind.get("rejected", ()):
             self.tally.add("rejected", record)

@@ -15,7 +15,7 @@ from pathlib import Path
 from isoline.models.state import State
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.read.live import Lines
-from isoline.pipeline.watch.inputs import READ_BYTES, LineCutter
+from isoline.pipeline.watch.inputs import LineCutter
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +42,12 @@ class FollowedFile:
                 raise JobError(f"source.path: there is no file {name}")
             log.warning("waiting for %s, which does not exist yet", name)
 
-    def read(self, timeout: float) -> list[Lines]:
+    def read(self, timeout: float, size: int) -> list[Lines]:
         deadline = time.monotonic() + timeout
         while True:
             # Looked for first, so that whatever the writer put in this file before it moved on is read.
             following = self._following()
-            if data := self._read_on():
+            if data := self._read_on(size):
                 return self._cutter.cut(data)
             if following is not None:
                 last = self._cutter.flush()
@@ -72,14 +72,14 @@ class FollowedFile:
             self._file.close()
             self._file = None
 
-    def _read_on(self) -> bytes:
+    def _read_on(self, size: int) -> bytes:
         if self._file is None:
             return b""
         known = len(self._tail)
-        data = os.pread(self._file.fileno(), known + READ_BYTES, self._offset - known)
+        data = os.pread(self._file.fileno(), known + size, self._offset - known)
         if not data.startswith(self._tail):  # It was truncated, and may have grown again.
             self._find_again()
-            return self._read_on()
+            return self._read_on(size)
         if len(data) > known:
             self._offset, self._tail = self._offset + len(data) - known, data[-_TAIL_BYTES:]
             self._modified = os.fstat(self._file.fileno()).st_mtime_ns

@@ -11,14 +11,14 @@ from isoline.pipeline.limits import MAX_LINE_BYTES
 from isoline.pipeline.read.live import Lines
 from isoline.pipeline.streams_job import KafkaSource
 
-READ_BYTES = MAX_LINE_BYTES  # No more, so that only a line that spans reads can be too long.
+_PIPE_BYTES = 1 << 16
 
 
 class Input(Protocol):
     ended: bool  # nothing more will come, or, with --until-end, nothing more is there now
 
-    def read(self, timeout: float) -> list[Lines]:
-        """What has arrived, waiting up to `timeout` seconds for it."""
+    def read(self, timeout: float, size: int) -> list[Lines]:
+        """Up to about `size` bytes of what has arrived, waiting up to `timeout` seconds for the first."""
 
     def position(self) -> State:
         """What a new input needs in order to go on after the last `read`."""
@@ -66,19 +66,19 @@ class StandardInput:
             if position["inode"] != self._inode:  # Another pipe starts with a line of its own.
                 self._left_over, self._cutter = self._cutter.flush(), LineCutter("-")
 
-    def read(self, timeout: float) -> list[Lines]:
+    def read(self, timeout: float, size: int) -> list[Lines]:
         if self._left_over:
             lines, self._left_over = self._left_over, []
             return lines
-        data = b""
+        data = bytearray()
         # A pipe holds little, so a fast writer takes several reads to fill a block.
-        while len(data) < READ_BYTES and select.select([0], [], [], 0 if data else timeout)[0]:
-            more = os.read(0, READ_BYTES - len(data))
+        while len(data) < size and select.select([0], [], [], 0 if data else timeout)[0]:
+            more = os.read(0, min(size - len(data), _PIPE_BYTES))
             if not more:
                 self.ended = True
-                return self._cutter.cut(data) + self._cutter.flush()
+                return self._cutter.cut(bytes(data)) + self._cutter.flush()
             data += more
-        return self._cutter.cut(data)
+        return self._cutter.cut(bytes(data))
 
     def position(self) -> State:
         cutter = self._cutter
@@ -99,8 +99,8 @@ class KafkaInput:
         self._reader = TopicReader(source, dict(position["offsets"]) if position else None)
         self._unfinished = set(self._reader.offsets) if until_end else None
 
-    def read(self, timeout: float) -> list[Lines]:
-        fetched = self._reader.read(timeout)
+    def read(self, timeout: float, size: int) -> list[Lines]:
+        fetched = self._reader.read(timeout, size)
         if self._unfinished is not None:
             self._unfinished = {each for each in self._unfinished if not self._reader.is_at_end(each)}
             self.ended = not self._unfinished

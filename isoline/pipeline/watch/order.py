@@ -5,15 +5,17 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from isoline.models.cells import label_signs
 from isoline.models.records import EventTable, Output, Record
+from isoline.models.spec import EventSpec
 
 
 class InOrder:
     """Without it, the order in a file would depend on which rows happened to be read together."""
 
-    def __init__(self, rejected: list[Record], per_event: str | None) -> None:
-        self._per_event = per_event  # the kind of record to make for every event, if any
+    def __init__(self, rejected: list[Record]) -> None:
         self._tables: list[EventTable] = []
         self._placed: dict[str, list[tuple[int, Record]]] = defaultdict(list)
         self._placed["rejected"] = [(record["row"], record) for record in rejected]
@@ -30,8 +32,6 @@ class InOrder:
             self._placed[kind].append((row, record))
         if table is not None:
             self._tables.append(table)
-            if self._per_event:
-                self._placed[self._per_event] += [(record["row"], record) for record in table.to_records()]
 
     def by_kind(self) -> dict[str, list[Record]]:
         return {
@@ -39,14 +39,27 @@ class InOrder:
             for kind, placed in self._placed.items()
         }
 
-    def totals(self) -> dict[str, int]:
+    def every_event(self) -> pa.RecordBatch | None:
+        """The scores or predictions."""
+        if len(self._tables) < 2:
+            return self._tables[0].to_arrow() if self._tables else None
+        return pa.concat_batches([table.to_arrow() for table in self._tables]).sort_by("row")
+
+    def totals(self, spec: EventSpec) -> dict[str, int]:
+        """What the summary counts among the events."""
         if not self._tables:
             return {}
-        flags = {
-            name: np.concatenate([table.answers[name] for table in self._tables])
-            for name in ("ready", "late")
-        }
-        return {"events": len(flags["late"])} | {name: int(column.sum()) for name, column in flags.items()}
+        ready, late, verdict = (
+            np.concatenate([table.answers[name] for table in self._tables])
+            for name in ("ready", "late", spec.processor_class().headline[0])
+        )
+        flags = {"ready": ready, "late": late, "alarms": verdict}
+        if spec.label:
+            labels = [label_signs(table.block.carried["label"], spec, {}) for table in self._tables]
+            signs = np.concatenate(labels) * ready
+            flags |= {"positives": signs > 0, "true_alarms": verdict[signs > 0]}
+            flags |= {"negatives": signs < 0, "false_alarms": verdict[signs < 0]}
+        return {"events": len(late)} | {name: int(column.sum()) for name, column in flags.items()}
 
 
 def _caused_by(model: Any, kind: str, record: Record) -> int:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import orjson
+import pyarrow as pa
 
 from isoline.models.records import SCHEMAS, Record
 from isoline.pipeline.encode import json_lines
@@ -104,13 +105,14 @@ class Outputs:
     def wants(self, kind: str) -> bool:
         return kind in self._logs or (self._publisher is not None and kind in self._publisher.topics)
 
-    def write(self, kind: str, records: list[Record]) -> None:
+    def write(self, kind: str, records: list[Record] | pa.RecordBatch) -> None:
+        data = json_lines(records)
         if kind in self._logs:
             with self._explained():
-                self._logs[kind].write(json_lines(records))
+                self._logs[kind].write(data)
         if self._publisher is not None and kind in self._publisher.topics:
-            for record in records:
-                self._publisher.send(kind, record)
+            for line in data.splitlines():
+                self._publisher.send(kind, orjson.loads(line))
 
     def drop_rest(self) -> None:
         with self._explained():
