@@ -22,6 +22,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# DATA is the folder of public data sets that docs/benchmarks.md describes. Without it, their rows are left out.
+bench: install
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m pip install --quiet --no-deps frouros==0.9.0 tqdm
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA))
+
 figures: install
 	$(BIN)/python -m benchmarks.convergence
 

@@ -15,6 +15,10 @@ class Row(NamedTuple):
     met: bool | None = None
 
 
+def at_least(case: str, ratio: float, target: float) -> Row:
+    return Row(case, f"{ratio:.1f}×", f"{target}×", ratio >= target)
+
+
 def median_seconds(run: Callable[[], object], repeats: int = 3) -> float:
     """The median wall time of `run`. Call it once beforehand if it compiles."""
     seconds = []
@@ -29,4 +33,7 @@ def print_table(rows: Iterable[Row]) -> None:
     """Print Markdown, a row as soon as it is measured."""
     print("| case | result | target | met |\n| --- | --- | --- | --- |")
     for case, result, target, met in rows:
-        print(f"| {case} | {result} | {target} | {'' if met is None else 'yes' if met else '**no**'} |", flush=True)
+        print(
+            f"| {case} | {result} | {target} | {'' if met is None else 'yes' if met else '**no**'} |",
+            flush=True,
+        )

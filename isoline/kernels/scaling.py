@@ -6,10 +6,10 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats
 
-_QUANTILES = np.array([[0.01], [0.1], [0.25], [0.5], [0.75], [0.9], [0.99]])
+_QUANTILES = np.array([[0.1], [0.25], [0.5], [0.75], [0.9]])
 _NORMAL_IQR, _NORMAL_DECILE_RANGE = 1.349, 2.563
 _ROUNDING = 1e-14  # Relative differences below this come from arithmetic, not from the data.
-_STORAGE_ROUNDING = 1e-5  # And below this share of a column's range, from keeping it as float32.
+_STORAGE_ROUNDING = 1e-5  # And below this share of a column's decile range, from keeping it as float32.
 _WINDOW_EDGES = np.linspace(0.2, 0.8, 21)
 _NORMAL_WINDOW = 0.082  # The median width of those windows on normal data.
 
@@ -27,9 +27,9 @@ def centre_and_scale(sample: Floats) -> tuple[Floats, Floats]:
     position = np.maximum(present - 1, 0) * _QUANTILES
     each = np.arange(len(columns))
     below, above = columns[each, position.astype(int)], columns[each, np.ceil(position).astype(int)]
-    lowest, low, lower, centre, upper, high, highest = below + (above - below) * (position % 1)
+    low, lower, centre, upper, high = below + (above - below) * (position % 1)
     scale = np.maximum((upper - lower) / _NORMAL_IQR, 0.5 * (high - low) / _NORMAL_DECILE_RANGE)
-    rounding = np.maximum(_ROUNDING * np.abs(centre), _STORAGE_ROUNDING * (highest - lowest))
+    rounding = np.maximum(_ROUNDING * np.abs(centre), _STORAGE_ROUNDING * (high - low))
     for j in np.flatnonzero(~(upper - lower > rounding)):
         if present[j]:
             scale[j] = _scale_of_ties(columns[j, : present[j]] - centre[j], rounding[j], abs(centre[j]))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from isoline.kernels.arrays import Floats
+from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.reservoir import thin
 from isoline.kernels.scaling import centre_and_scale
 
@@ -48,28 +48,40 @@ class Sample:
         """
         width = new["values"].shape[1]
         origin = np.concatenate([self.origin, np.zeros(width - len(self.origin))])
-        rows = dict(new)
+        rows = new | {"values": (new["values"] - origin).astype(np.float32)}
         if len(self):
-            old = self.columns | {"values": self.values, "weight": self["weight"] * fade}
-            rows = {name: np.concatenate([_widened(old[name], width), new[name]]) for name in new}
-        if "index" in rows and (np.diff(rows["index"]) < 0).any():  # Held rows come late.
-            order = np.argsort(rows["index"])
-            rows = {name: column[order] for name, column in rows.items()}
+            old = self.columns | {"weight": self["weight"] * fade}
+            rows = {name: np.concatenate([_widened(old[name], width), rows[name]]) for name in new}
         weights, threshold = thin(
             rows["weight"].astype(float), rows["importance"].astype(float), capacity, draw
         )
         rows["weight"] = weights.astype(np.float32)
-        live = rows["values"][rows["weight"] > 0]
-        centre, scale = centre_and_scale(live[:: len(live) // 64 + 1])
-        origin = np.where(np.abs(centre - origin) > _FAR_FROM_ORIGIN * scale, centre, origin)
-        rows["values"] = (rows["values"] - origin).astype(np.float32)
-        return Sample(origin, rows), threshold
+        moved = _better_origin(origin, rows["values"], np.flatnonzero(weights), new["values"])
+        if moved is not origin:
+            # In float32, so that an old value equal to the new origin becomes exactly 0, as new ones will.
+            rows["values"][: len(self)] -= (moved - origin).astype(np.float32)
+            rows["values"][len(self) :] = new["values"] - moved
+        if "index" in rows and (np.diff(rows["index"]) < 0).any():  # Held rows come late.
+            order = np.argsort(rows["index"])
+            rows = {name: column[order] for name, column in rows.items()}
+        return Sample(moved, rows), threshold
 
     def kept(self) -> "Sample":
         places = np.flatnonzero(self["weight"])
         return Sample(
             self.origin, {name: column.take(places, axis=0) for name, column in self.columns.items()}
         )
+
+
+def _better_origin(origin: Floats, offsets: Singles, live: Integers, new_values: Floats) -> Floats:
+    """Where the sample lies too far from `origin` for float32, the new value nearest to its middle."""
+    centre, scale = centre_and_scale(offsets[live[:: len(live) // 64 + 1]].astype(float))
+    far = np.abs(centre) > _FAR_FROM_ORIGIN * scale
+    if not far.any():
+        return origin
+    distances = np.nan_to_num(np.abs(new_values - origin - centre), nan=np.inf)
+    nearest = new_values[distances.argmin(axis=0), np.arange(len(origin))]
+    return np.where(far & (distances.min(axis=0) < np.abs(centre) / 2), nearest, origin)
 
 
 def _widened(column: np.ndarray, width: int) -> np.ndarray:

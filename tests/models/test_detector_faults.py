@@ -100,6 +100,18 @@ def test_units_and_offsets_do_not_matter():
     assert alarms.mean() < 0.003
 
 
+def test_frequent_sentinels_do_not_blunt_the_scale():
+    X = normal(5000, 2)
+    X[::50, 0] = 999_999
+    assert trained(X).explain_one(event(12, 0)).alarm
+
+
+def test_a_quantised_sensor_does_not_drown_the_others():
+    X = np.c_[normal(3000, 2), 0.054711 + 0.327927 * np.round(0.7 * normal(3000, 1, seed=1))]
+    X[:70, 2] = 0.382638
+    assert trained(X).explain_one(event(9, 0, 0.054711)).alarm
+
+
 def test_flags_counts_and_constants_keep_the_rate():
     rng = np.random.default_rng(0)
     X = np.c_[rng.random(50_000) < 0.05, rng.poisson(3, 50_000), np.full(50_000, 0.1), normal(50_000, 1)]
