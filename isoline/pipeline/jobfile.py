@@ -139,6 +139,8 @@ class _JobLoader(yaml.SafeLoader):
         # A section with every line commented out has its defaults: only a written null turns one off.
         for index, (name, value) in reversed([*enumerate(node.value)]):
             if value.tag.endswith(":null") and not value.value:
+                if name.value in ("key", "time", "label"):
+                    raise JobError(f"{name.value}: has no value: name a column, or remove the line")
                 no_settings = yaml.MappingNode("tag:yaml.org,2002:map", [])
                 node.value[index : index + 1] = [(name, no_settings)] if name.value == "classifier" else []
         return super().construct_mapping(node, deep)

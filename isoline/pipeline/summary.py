@@ -90,6 +90,8 @@ def _share(part: int, whole: int) -> float | None:
 def column_notes(layout: Layout, doubts: dict[str, str]) -> Iterator[str]:
     for name, part in doubts.items():
         yield f"{shortened(name)} {_DOUBTS[part]}"
+    if mixed := [name for name, reason in layout.left_out.items() if reason.startswith("numbers mixed")]:
+        yield f"to use {listed(mixed, 3)} and reject the rows with text there, list all the features by name"
     times = [name for name, reason in layout.left_out.items() if reason == "times"]
     if times and layout.spec.time is None:
         yield f"rows are taken in file order: to order them by {shortened(times[0])}, name it as time"

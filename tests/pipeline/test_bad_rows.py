@@ -13,7 +13,8 @@ from isoline.pipeline.errors import JobError
 from isoline.pipeline.read import chunk
 from isoline.pipeline.read.delimited import CsvParser
 from isoline.pipeline.read.dialect import Dialect
-from tests.pipeline.helpers import csv_text, jsonl_text, make_events, read, write
+from isoline.pipeline.read.survey import survey
+from tests.pipeline.helpers import csv_text, job_for, jsonl_text, make_events, read, write
 
 EVENTS = make_events()
 
@@ -60,6 +61,15 @@ def test_a_bad_json_line(tmp_path, line, reason, at):
     events, rejected = read(write(tmp_path / "a.jsonl", b"\n".join(lines)), places=True)
     assert [event["_row"] for event in events] == [*range(1, at + 1), *range(at + 3, len(lines) + 1)]
     assert [(record["row"], record["reason"][: len(reason)]) for record in rejected] == [(at + 2, reason)]
+
+
+def test_a_column_of_mixed_codes_costs_no_rows_unless_it_is_named(tmp_path):
+    path = write(
+        tmp_path / "a.csv", [event | {"bay": "12" if i % 3 else "B7"} for i, event in enumerate(EVENTS)]
+    )
+    assert read(path) == (EVENTS, [])
+    assert survey(job_for(path)).layout.left_out == {"bay": "numbers mixed with text, such as 'B7'"}
+    assert [*map(len, read(path, features=["bay"]))] == [40, 20]
 
 
 def test_a_row_of_totals_is_no_event(tmp_path):

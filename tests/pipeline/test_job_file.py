@@ -45,6 +45,7 @@ def load(tmp_path, text):
             "detector.alarm_rate: should be less than or equal to 0.5, not 5",
         ),
         (SOURCE + "features: temp\n", "features: should be a list"),
+        (SOURCE + "key:\n", "key: has no value"),
         (SOURCE + "key: 7\n", "key: should be text (put it in quotes)"),
         (SOURCE + "output: {format: csv}\n", "output.format: should be 'jsonl' or 'parquet'"),
         (SOURCE + "key: a\nkey: b\n", "key: set twice, again on line 3"),

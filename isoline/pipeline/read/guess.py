@@ -55,17 +55,21 @@ def _fitting_notations(text: pa.Array) -> list[Notation]:
     return [notation for notation in Notation if unusable[notation] == least or 2 * least > len(text)]
 
 
-def why_not_numbers(column: pa.Array, notation: Notation) -> str | None:
-    """None if at least half of the column's values are numbers."""
+def why_not_numbers(column: pa.Array, notation: Notation, named: bool = False) -> str | None:
+    """None if the column's text is a stray cell or up to a tenth of it, or half if the user `named` it.
+
+    Text in a feature rejects its row, and a column of codes such as 12 and B7 should not cost half the file.
+    """
     values = values_of(column)
     unusable = parse_numbers(values, notation)[1]
-    if 2 * len(unusable) <= len(values):
+    if len(unusable) <= min(len(values) / 2, len(values) if named else max(len(values) / 10, 1)):
         return None
     if looks_like_times(values):
         return "times"
     if not is_text(values):
         return f"of type {shortened(str(values.type))}"
-    return f"text, such as '{shortened(values[unusable[0]].as_py(), 30)}'"
+    kind = "text" if 2 * len(unusable) > len(values) else "numbers mixed with text"
+    return f"{kind}, such as '{shortened(values[unusable[0]].as_py(), 30)}'"
 
 
 def looks_like_times(column: pa.Array) -> bool:

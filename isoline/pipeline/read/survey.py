@@ -121,7 +121,7 @@ def _with_columns(layout: Layout, sample: Sample, find_notation: bool) -> Layout
     numeric, undecided = {}, []
     for name, cells in candidates.items():
         notation = notations.get(name, usual)
-        reason = guess.why_not_numbers(cells, notation)
+        reason = guess.why_not_numbers(cells, notation, named=name in features)
         if reason and name in features:
             raise JobError(
                 f"features: '{shortened(name)}' is {reason}: take it out, or list it under categorical"
