@@ -65,6 +65,7 @@ def run(context: typer.Context, job_file: JobFile) -> None:
     if job.source.is_stream:
         from isoline.pipeline.streams.run import run_stream
 
+        _collect_garbage_as_usual()
         return run_stream(job, context.args, _show)
 
     from isoline.pipeline.run import run_job
@@ -133,6 +134,7 @@ def watch(
     from isoline.pipeline.summary import summary_lines
     from isoline.pipeline.watch import command
 
+    _collect_garbage_as_usual()
     _show(summary_lines(command.watch(job, until_end, should_stop), job.output.path or "Kafka"))
 
 
@@ -214,6 +216,12 @@ def _settings_as_flags() -> Iterator[None]:
         raise JobError(
             re.sub(r"(?:^|(?<=under ))(key|time|label|features|ignore|keep)(?=:|$)", r"--\1", message)
         ) from None
+
+
+def _collect_garbage_as_usual() -> None:
+    """Once the imports are done. In a job with no end, a few cycles can hold much memory."""
+    gc.freeze()
+    gc.set_threshold(700)
 
 
 def _show(lines: Iterable[str]) -> None:

@@ -187,6 +187,9 @@ class Publisher:
         if failure:
             raise JobError(failure)
 
+    def close(self) -> None:
+        del self._producer  # which ends its threads and connections
+
     def _on_delivery(self, error: Any, message: Any) -> None:
         if error is not None:
             self._failure = f"kafka: cannot publish to {message.topic()}: {error.str()}"

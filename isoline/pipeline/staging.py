@@ -49,7 +49,7 @@ def build_wheel(folder: Path) -> Path:
     if find_spec("confluent_kafka"):  # Beam's worker image has Google's clients, but not this one.
         names.append("confluent-kafka")
     headers = ["Metadata-Version: 2.1", "Name: isoline", f"Version: {version}"]
-    headers += [f"Requires-Dist: {name}=={metadata.version(name)}" for name in names]
+    headers += [f"Requires-Dist: {name}=={metadata.version(name)}" for name in dict.fromkeys(names)]
 
     info = f"isoline-{version}.dist-info"
     files[f"{info}/METADATA"] = "\n".join([*headers, ""]).encode()

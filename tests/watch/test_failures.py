@@ -44,7 +44,7 @@ def crash_after(lines):
     """Leaves the lines in the journal and their records in the output, with no checkpoint after them."""
     steps = [partial(append, "events.jsonl", lines[at : at + 100]) for at in range(0, len(lines), 100)]
     with pytest.raises(Crash):
-        watch_steps(settings(checkpoint={"every": 3600}), [*steps, crash])
+        watch_steps(settings(checkpoint={"every": 3600, "memory": 0.3}), [*steps, crash])
 
 
 def assert_finishes_as_if_unbroken(path="events.jsonl"):
@@ -55,7 +55,7 @@ def assert_finishes_as_if_unbroken(path="events.jsonl"):
 
 def test_twenty_kills_leave_the_files_of_an_unbroken_run():
     Path("events.jsonl").touch()
-    job = settings(checkpoint={"every": 0.05})
+    job = settings(checkpoint={"every": 0.05, "memory": 0.5})
     feed_and_kill(job, messy_lines(keys=4, rows=10_000), partial(append, "events.jsonl"))
     assert_finishes_as_if_unbroken()
 

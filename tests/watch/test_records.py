@@ -123,16 +123,17 @@ def test_keys_that_leave_memory_come_back_unchanged(monkeypatch):
     assert_as_in_plain_run(partial(records, "out"), EVENTS)
 
 
-def test_memory_holds_a_bounded_number_of_keys(monkeypatch):
-    monkeypatch.setattr(keys, "MAX_IN_MEMORY", 8)
-    sizes, use = [], keys.Keys.use
+def test_models_that_do_not_fit_in_memory_wait_in_the_checkpoint(monkeypatch):
+    loaded, save = [], keys.Keys.save
     monkeypatch.setattr(
-        keys.Keys, "use", lambda self, *rest: sizes.append(len(self.in_memory)) or use(self, *rest)
+        keys.Keys, "save", lambda self, at: loaded.append(len(self.in_memory)) or save(self, at)
     )
-    lines = lines_of(machine_events(keys=40, rows=2))
-    watch_steps(settings(), [partial(append, "events.jsonl", [line]) for line in lines])
-    assert max(sizes) == 8
-    assert [record["n"] for record in records("out", "scores")] == [1] * 40 + [2] * 40
+    job = settings(checkpoint={"memory": 0.3})
+    watch_steps(job, in_pieces("events.jsonl", b"".join(messy_lines(keys=6)), 20))
+    watch_to_end(job)
+    assert 0 < max(loaded) < 3
+    watch_to_end(settings("roomy"))
+    assert contents("out") == contents("roomy")
 
 
 def test_an_idle_key_expires_with_its_incident_closed_and_its_model_saved():

@@ -120,3 +120,6 @@ class Publish(beam.DoFn):
 
     def finish_bundle(self) -> None:
         self._publisher.flush()
+
+    def teardown(self) -> None:
+        self._publisher.close()

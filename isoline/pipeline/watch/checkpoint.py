@@ -8,10 +8,9 @@ import fcntl
 import os
 import sqlite3
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from isoline.models.state import State, StateError, pack, unpack
 from isoline.pipeline.errors import JobError
@@ -28,13 +27,6 @@ CREATE TABLE IF NOT EXISTS keys (key TEXT PRIMARY KEY, seen_at REAL NOT NULL, st
 CREATE TABLE IF NOT EXISTS fitted (key TEXT PRIMARY KEY, state BLOB NOT NULL);
 COMMIT;
 """
-
-
-class SavedKey(NamedTuple):
-    key: str
-    seen_at: float
-    small: bytes
-    large: bytes | None  # None if it has not changed
 
 
 @contextmanager
@@ -83,17 +75,22 @@ class CheckpointStore:
             raise StateError("a model is missing")
         return parts
 
-    def commit(self, progress: State, changed: Iterable[SavedKey], forgotten: Iterable[str]) -> None:
-        with self.explained(), self._database as database:
-            for key in forgotten:
-                database.execute("DELETE FROM keys WHERE key = ?", [key])
-                database.execute("DELETE FROM fitted WHERE key = ?", [key])
-            for key, seen_at, small, large in changed:
-                database.execute("REPLACE INTO keys VALUES (?, ?, ?)", [key, seen_at, small])
-                if large is not None:
-                    database.execute("REPLACE INTO fitted VALUES (?, ?)", [key, large])
-            database.execute("REPLACE INTO progress VALUES (0, ?)", [pack("watch", progress)])
+    def put(self, key: str, seen_at: float, small: bytes, large: bytes | None) -> None:
+        """`large` is None if it has not changed. Like `delete`, it lasts only once `commit` has followed."""
         with self.explained():
+            self._database.execute("REPLACE INTO keys VALUES (?, ?, ?)", [key, seen_at, small])
+            if large is not None:
+                self._database.execute("REPLACE INTO fitted VALUES (?, ?)", [key, large])
+
+    def delete(self, key: str) -> None:
+        with self.explained():
+            self._database.execute("DELETE FROM keys WHERE key = ?", [key])
+            self._database.execute("DELETE FROM fitted WHERE key = ?", [key])
+
+    def commit(self, progress: State) -> None:
+        with self.explained():
+            self._database.execute("REPLACE INTO progress VALUES (0, ?)", [pack("watch", progress)])
+            self._database.commit()
             if self._journal is None:
                 self._journal = os.open(self.folder / JOURNAL, os.O_WRONLY | os.O_CREAT, 0o666)
             self.retract(0)

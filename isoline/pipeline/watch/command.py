@@ -73,13 +73,13 @@ def _follow(source: Input, engine: Engine, store: CheckpointStore, should_stop: 
     due = time.monotonic() + engine.job.checkpoint.every
     while not (source.ended or should_stop()):
         # Each key costs the same for one event as for a hundred, so many keys call for large steps.
-        size = min(_STEP_BYTES + _STEP_BYTES_PER_KEY * len(engine.keys.in_memory), _MAX_STEP_BYTES)
+        size = min(_STEP_BYTES + _STEP_BYTES_PER_KEY * len(engine.keys.seen_at), _MAX_STEP_BYTES)
         if isinstance(source, StandardInput):
             store.reserve(2 * size)
         lines = source.read(_WAIT_SECONDS, size)
         now = time.monotonic()
         engine.step(lines, source.position(), now - clock_start, source.ended)
-        if engine.has_unsaved_steps and (now >= due or engine.keys.is_full):
+        if engine.has_unsaved_steps and now >= due:
             began = time.monotonic()
             engine.commit()
             source.committed()

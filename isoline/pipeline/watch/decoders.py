@@ -37,6 +37,7 @@ class Decoder:
         if self._json is not None:
             yield from self._json.decode(lines)
             return
+        lines = lines._replace(data=lines.data.replace(b"\r", b"\n"))
         if lines.rows[0] == 1:  # a new file, with a header of its own
             yield from self.finish()
             self._parser, self._head = None, b""

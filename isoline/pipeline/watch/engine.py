@@ -55,7 +55,7 @@ class Engine:
         self.position: State | None = own.get("position")
         self._decoder = Decoder(job, settings.is_csv, own.get("decoder"))
         self._folders = ModelFolders(job)
-        self.keys = Keys(self.spec, store, self._start)
+        self.keys = Keys(self.spec, store, self._start, job.checkpoint.memory * 1e6)
         self._open_outputs(saved)
         self._recover(store.steps() if saved.get("input") == settings.input else ())
 
@@ -133,8 +133,8 @@ class Engine:
             "open_incidents": sorted(self.open_incidents),
             "tally": self.tally.to_json(),
         }
-        self._store.commit(progress, self.keys.unsaved(), self.keys.forgotten)
-        self.keys.committed(self.clock)
+        self.keys.save(self.clock)
+        self._store.commit(progress)
         self._saved_step, self.saved_at = self._step, time.time()
 
     def _decode(self, lines: list[Lines], is_last: bool) -> list[_Events]:
@@ -159,14 +159,14 @@ class Engine:
     def _apply(self, step: State, events: list[_Events]) -> None:
         self._step, self.position, self.clock = step["number"], step["position"], step["clock"]
         for key in self._expired(self.clock):
-            self._folders.save(self._finish(key))
+            self._finish(key)
+            self._folders.save(self.keys.peek(key))
             self.keys.forget(key)
         for blocks, rejected in events:
             self._learned |= _names(blocks.values())
             records = InOrder(rejected)
-            for key, block in blocks.items():
-                model = self.keys.use(key, self.clock)
-                records.add(model, model.process(block))
+            for model, output in self.keys.process(blocks, self.clock):
+                records.add(model, output)
             self._emit(records.by_kind(), records.totals(self.spec))
             if self._outputs.wants(self.job.per_event) and (batch := records.every_event()) is not None:
                 self._outputs.write(self.job.per_event, batch)
@@ -181,10 +181,8 @@ class Engine:
     def _expired(self, clock: float) -> list[str]:
         return self.keys.last_seen_before(clock - self.job.idle_expiry) if self.job.idle_expiry else []
 
-    def _finish(self, key: str) -> KeyProcessor:
-        model = self.keys.use(key)
-        self._emit(model.finish().records, {})
-        return model
+    def _finish(self, key: str) -> None:
+        self._emit(self.keys.finish(key).records, {})
 
     def _emit(self, by_kind: dict[str, list[Record]], totals: dict[str, int]) -> None:
         counts = self.tally.counts

@@ -145,6 +145,8 @@ class Outputs:
     def close(self) -> None:
         for records in self._logs.values():
             records.close()
+        if self._publisher is not None:
+            self._publisher.close()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
