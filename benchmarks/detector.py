@@ -124,11 +124,13 @@ def _single_calls(shrink: int) -> Iterator[Row]:
 
 def _growth(shrink: int) -> Iterator[Row]:
     detector, seconds, sizes, memory = LevelSetDetector(), [], [], []
+    empty = LevelSetDetector()  # It reaches the compiled code, which all models share.
+    empty.learn_many(normal(1))
     for seed in range(100 // shrink):
         X = normal(100_000, seed=seed)
         seconds.append(median_seconds(lambda X=X: detector.process_many(X), 1))
         sizes.append(len(detector.to_bytes()))
-        memory.append(detector._raw_memory_usage)
+        memory.append(detector._raw_memory_usage - empty._raw_memory_usage)
     ratio, flat = sum(seconds) / sum(seconds[: len(seconds) // 10]), memory[-1] < 1.25 * memory[0]
     yield Row("10 million rows against 1 million", f"{ratio:.1f}× the time", "at most 11×", ratio <= 11)
     yield Row(

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from isoline.kernels.arrays import Floats
-from isoline.kernels.jit import per_event
+from isoline.kernels.jit import internal, per_event
 from isoline.kernels.scaling import centre_and_scale
 
 GAIN = 1 / 16
@@ -62,7 +62,7 @@ def fit_baseline(
 def _regress(x: Floats, b: Floats) -> tuple[Floats, Floats]:
     """The slope of each column of x on that of b, and their correlation, over the rows that have both."""
     gaps = np.isnan(x + b)
-    ones, count = np.ones(len(x)), float(len(x))
+    ones, count = np.ones(len(x)), np.full(x.shape[1], float(len(x)))
     if gaps.any():
         x, b, count = np.where(gaps, 0.0, x), np.where(gaps, 0.0, b), np.maximum(ones @ ~gaps, 1)
     x_sum, b_sum = ones @ x, ones @ b
@@ -72,7 +72,7 @@ def _regress(x: Floats, b: Floats) -> tuple[Floats, Floats]:
     return xb / bb, xb / np.sqrt(np.abs(xx * bb))
 
 
-@per_event
+@internal
 def displaced(row: Floats, tracks: Floats, guards: Floats) -> bool:
     """Whether the baseline of a steady feature has moved: a shift too small to see in any one event."""
     found = False

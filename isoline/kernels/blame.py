@@ -8,7 +8,7 @@ from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.fastmath import exp2
 from isoline.kernels.gaussian import add_feature, aligned_zeros, smallest
 from isoline.kernels.geometry import INVERSE_SCALE, place
-from isoline.kernels.jit import inner_loop, per_event
+from isoline.kernels.jit import inner_loop, internal, per_event
 from isoline.kernels.scoring import LevelSet, exact
 
 _BLAMED = 0.15  # Features with at least this share are free to move toward the expected point.
@@ -59,7 +59,7 @@ def _blame(
             excess[i, a] = start[a] - moved[a]
 
 
-@per_event
+@internal
 def _split(
     row: Floats,
     columns: Integers,
@@ -81,7 +81,7 @@ def _split(
         shares[a] /= total
 
 
-@per_event
+@internal
 def _climb(
     start: Singles,
     moved: Singles,

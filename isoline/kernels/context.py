@@ -3,7 +3,7 @@
 import math
 
 from isoline.kernels.arrays import Floats, Integers
-from isoline.kernels.jit import per_event
+from isoline.kernels.jit import internal, per_event
 from isoline.kernels.random import uniform
 
 SLOT_MICROSECONDS = 30 * 60 * 10**6
@@ -57,7 +57,7 @@ def expand(
             _record(visits, profile, values[i], periods[i])
 
 
-@per_event
+@internal
 def _nearest_known_slot(visits: Integers, period: int) -> int:
     """The slot closest to this one with a visit at least a cycle ago; -1 in the first cycle."""
     slots = len(visits)
@@ -70,7 +70,7 @@ def _nearest_known_slot(visits: Integers, period: int) -> int:
     return -1
 
 
-@per_event
+@internal
 def _median(visits: Integers, profile: Floats, feature: int, period: int, ordered: Floats) -> float:
     count = 0
     for k in range(VISITS):
@@ -84,7 +84,7 @@ def _median(visits: Integers, profile: Floats, feature: int, period: int, ordere
     return (ordered[(count - 1) // 2] + ordered[count // 2]) / 2 if count else math.nan
 
 
-@per_event
+@internal
 def _record(visits: Integers, profile: Floats, row: Floats, period: int) -> None:
     slot, place = period % len(visits), 0
     for k in range(VISITS):
@@ -102,7 +102,7 @@ def _record(visits: Integers, profile: Floats, row: Floats, period: int) -> None
     visits[slot, place] = period
 
 
-@per_event
+@internal
 def _encode(code: int, counts: Floats, out: Floats, learn: bool) -> None:
     """The last two of `counts` are the sum of the buckets and the sum of their squares."""
     if code == NO_CATEGORY:

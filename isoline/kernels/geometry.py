@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Integers, Singles
-from isoline.kernels.jit import inner_loop, per_event
+from isoline.kernels.jit import inner_loop, internal, per_event
 
 # The fields of Geometry.axes. A coordinate is (value - FOLLOW · baseline - CENTRE) · INVERSE_SCALE,
 # set to 0 on the side that SIDE (+1 for a rise, -1 for a fall, 0 for both) does not watch.
@@ -37,7 +37,7 @@ def _place_rows(
         place(values[i], baselines[i], geometry, stretch, scaled, points[i])
 
 
-@per_event
+@internal
 def place(
     row: Floats, baseline: Floats, geometry: Geometry, stretch: float, scaled: Singles, point: Singles
 ) -> int:

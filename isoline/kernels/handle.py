@@ -4,6 +4,7 @@ Unpacking a detector's arrays on every call would cost as much as scoring the ev
 already unpacked. It does not keep them alive: its owner must.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 Handle = NDArray[np.int64]
 _WORDS = 256
+_intrinsic: Callable[[Any], Any] = intrinsic  # Callers leave out the first argument.
 
 
 def new_handle() -> Handle:
@@ -26,7 +28,7 @@ def _place(context: Any, builder: Any, handle_type: Any, handle: Any, value_type
     )
 
 
-@intrinsic
+@_intrinsic
 def store(_: Any, handle: Any, value: Any) -> Any:
     """In compiled code: write `value` into the handle."""
 
@@ -37,7 +39,7 @@ def store(_: Any, handle: Any, value: Any) -> Any:
     return handle(handle, value), generate
 
 
-@intrinsic
+@_intrinsic
 def load(_: Any, handle: Any, kind: Any) -> Any:
     """In compiled code: the value stored in the handle, whose Numba type is `kind`."""
 

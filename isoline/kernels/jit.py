@@ -16,7 +16,8 @@ _ENTRY_POINTS: dict[Any, Callable[..., Any]] = {}
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(**options)(function)
     with suppress(RuntimeError):  # Nowhere to write, as on a read-only worker: compile in each process.
         dispatcher.enable_caching()
         # Numba checks only a function's own file, so after an upgrade it would keep stale callees.
@@ -35,8 +36,16 @@ def vectorised(function: Function) -> Function:
 
 
 def per_event(function: Function) -> Function:
-    """Like `compiled`, for code that allocates nothing and so can skip reference counting."""
-    return _compile(function, fastmath=False, _nrt=False)
+    """Like `compiled`, for code that allocates nothing and so can skip reference counting.
+
+    It is inlined, since passing tuples of arrays costs more than the work on one event.
+    """
+    return _compile(function, fastmath=False, _nrt=False, forceinline=True)
+
+
+def internal(function: Function) -> Function:
+    """Like `per_event`, for a function that only compiled code may call. It compiles faster."""
+    return _compile(function, fastmath=False, _nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 
 def inner_loop(function: Function) -> Function:

@@ -8,10 +8,11 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.baseline import GAIN, LARGEST, LEVEL, SEEN, displaced, track
-from isoline.kernels.jit import compiled, per_event
+from isoline.kernels.jit import compiled, internal
 from isoline.kernels.random import uniform
 from isoline.kernels.reservoir import admit
 
@@ -63,7 +64,7 @@ class Memory(NamedTuple):
     held: Floats
 
 
-@per_event
+@internal
 def importance(score: float, gate: float, alarm_score: float) -> float:
     """How much more often than a typical event to sample this one: alarms are decided in the tail.
 
@@ -83,7 +84,7 @@ def importances(scores: Floats, gate: float, alarm_score: float) -> Singles:
     return out
 
 
-@per_event
+@internal
 def learn(row: Floats, score: float, memory: Memory) -> int:
     """Take in one event. The caller keeps room for one more held entry, and for the run in the inbox."""
     now, rules = memory.counters[0], memory.rules[0]
@@ -122,7 +123,7 @@ def learn(row: Floats, score: float, memory: Memory) -> int:
     return request
 
 
-@per_event
+@register_jitable
 def refit_due(now: Any) -> bool:
     return (
         now["seen"] >= now["refit_at"]
@@ -131,18 +132,18 @@ def refit_due(now: Any) -> bool:
     )
 
 
-@per_event
+@register_jitable
 def accept_due(now: Any) -> bool:
     return now["run_length"] + now["pressure"] * (now["run_gross"] >= _GROSS_IN_A_BURST) >= now["patience"]
 
 
-@per_event
+@internal
 def short_of_room(memory: Memory) -> bool:
     now = memory.counters[0]
     return now.held >= len(memory.held) or now.inbox + now.held - now.run_start >= len(memory.inbox)
 
 
-@per_event
+@internal
 def _hold(row: Floats, score: float, memory: Memory) -> None:
     now, rules = memory.counters[0], memory.rules[0]
     now.run_length += 1
@@ -153,7 +154,7 @@ def _hold(row: Floats, score: float, memory: Memory) -> None:
         now.held += 1
 
 
-@per_event
+@internal
 def _end_run(memory: Memory) -> None:
     """A mild run is part of normal life, and is learned after all. A gross one stays held."""
     now = memory.counters[0]
@@ -173,7 +174,7 @@ def _end_run(memory: Memory) -> None:
     now.run_length = now.run_gross = 0
 
 
-@per_event
+@internal
 def _admitted(weight: float, score: float, index: int, memory: Memory) -> float:
     now, rules = memory.counters[0], memory.rules[0]
     weight = admit(weight, importance(score, rules.gate, rules.alarm_score), now.threshold, rules.seed, index)
@@ -181,7 +182,7 @@ def _admitted(weight: float, score: float, index: int, memory: Memory) -> float:
     return weight
 
 
-@per_event
+@internal
 def _write(entry: Floats, index: int, weight: float, score: float, row: Floats, baseline: Floats) -> None:
     entry[INDEX], entry[WEIGHT], entry[SCORE] = index, weight, np.float32(score)
     for j in range(len(row)):

@@ -10,7 +10,7 @@ from isoline.kernels.calibration import Calibration, score_of
 from isoline.kernels.fourier import Series, estimate, no_series
 from isoline.kernels.gaussian import FAR, add_feature, aligned_zeros, fill_exponents, log2_sum, smallest
 from isoline.kernels.geometry import Geometry, place
-from isoline.kernels.jit import per_event
+from isoline.kernels.jit import internal, per_event
 
 UNSCORED, SETTLED, NORMAL, ALARM = range(4)
 
@@ -38,7 +38,7 @@ NO_LEVEL_SET = LevelSet(
 )
 
 
-@per_event
+@internal
 def score(
     row: Floats, baseline: Floats, fit: LevelSet, scratch: Singles, vectors: Singles
 ) -> tuple[float, int]:
@@ -55,7 +55,7 @@ def score(
     return score_of(value, fit.calibration), ALARM if value < fit.log2_level else NORMAL
 
 
-@per_event
+@internal
 def exact(
     row: Floats,
     columns: Integers,
@@ -83,7 +83,7 @@ def exact(
     return best
 
 
-@per_event
+@internal
 def _fill_gaps_from_nearest(
     row: Floats,
     columns: Integers,

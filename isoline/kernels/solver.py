@@ -13,7 +13,7 @@ import numpy as np
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.fastmath import exp2
 from isoline.kernels.gaussian import aligned_zeros, as_centres, fill_exponents, signed_sums
-from isoline.kernels.jit import inner_loop, per_event
+from isoline.kernels.jit import inner_loop, internal, per_event
 
 LOSSES = ("hinge", "squared_hinge", "least_squares", "logistic")
 _HINGE, _SQUARED_HINGE, _LEAST_SQUARES, _LOGISTIC = range(4)
@@ -65,7 +65,7 @@ def _add_row(point: Singles, centres: Singles, step: float, scratch: Singles, su
         sums[i] += step * exp2(-scratch[i])
 
 
-@per_event
+@internal
 def _violation(loss: int, beta: float, weight: float, margin: float) -> float:
     if loss == _HINGE:
         return max((1 - margin) * (beta < weight), (margin - 1) * (beta > 0))

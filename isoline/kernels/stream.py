@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.baseline import LEVEL
 from isoline.kernels.handle import Handle, load, store
-from isoline.kernels.jit import per_event
+from isoline.kernels.jit import internal, per_event
 from isoline.kernels.learning import COUNTERS, NOTHING, RULES, Memory, learn
 from isoline.kernels.scoring import ALARM, NO_LEVEL_SET, SETTLED, UNSCORED, LevelSet, score
 
@@ -81,7 +81,7 @@ def step_many(
     return len(rows), NOTHING, noted
 
 
-@per_event
+@internal
 def _learn_scored(row: Floats, value: float, verdict: int, fit: LevelSet, memory: Memory) -> int:
     now = memory.counters[0]
     now.scored += verdict != UNSCORED

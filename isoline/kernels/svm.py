@@ -51,7 +51,7 @@ def fit_svm(
     loss: str = "hinge",
     sample_weight: ArrayLike | None = None,
     warm_start: SvmFit | ArrayLike | None = None,
-    tolerance: float = 4e-4,
+    tolerance: float = 6e-4,
 ) -> SvmFit:
     """Minimise mean φ(y f(x)) + λ‖f‖² over the space of the normalised Gaussian kernel of width `sigma`.
 

@@ -1,6 +1,6 @@
 """The level-set anomaly detector, as a river estimator."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -8,7 +8,9 @@ from numpy.typing import ArrayLike
 from river import base
 
 from isoline.kernels.arrays import Floats
+from isoline.kernels.jit import bind
 from isoline.kernels.scoring import ALARM, UNSCORED
+from isoline.kernels.stream import step_one
 from isoline.models import causes
 from isoline.models.engine import Engine
 from isoline.models.features import Features
@@ -63,18 +65,18 @@ class LevelSetDetector(Saveable, base.AnomalyDetector):
     def score_one(self, x: dict[Any, Any]) -> float:
         """The event's score. It changes nothing."""
         self._features.vector(x, False)
-        return self._engine.one(False)
+        return (self._one or self._bind())(False)
 
     def learn_one(self, x: dict[Any, Any]) -> None:
         self._features.vector(x, True)
-        request = self._engine.one(True)
+        request = (self._one or self._bind())(True)
         if request:
             self._engine.serve(request)
 
     def explain_one(self, x: dict[Any, Any]) -> Explanation:
         """The event's score and verdict, and the features behind them. It changes nothing."""
         row, engine = self._features.vector(x, False), self._engine
-        score = engine.one(False)
+        score = (self._one or self._bind())(False)
         verdict = int(engine.work.last[-1])
         if verdict == UNSCORED:
             return Explanation(ready=False, score=0.0, p_value=1.0, alarm=False)
@@ -140,7 +142,9 @@ class LevelSetDetector(Saveable, base.AnomalyDetector):
         return detector
 
     def _start(self, options: DetectorOptions, state: State | None) -> None:
-        vars(self).update(options)  # river reads the arguments back by name.
+        for name, value in options:
+            setattr(self, name, value)  # river reads the arguments back by name.
+        self._one: Callable[[bool], float] | None = None
         self.categorical = list(options.categorical)  # river cannot inspect an empty tuple.
         self._options = options
         self._features = Features(
@@ -149,6 +153,11 @@ class LevelSetDetector(Saveable, base.AnomalyDetector):
         if state is not None:
             self._features.set_state(state["features"])
         self._engine = Engine(options, self._features, state)
+
+    def _bind(self) -> Callable[[bool], float]:
+        """On first use, so that a job that only has blocks never compiles `step_one`."""
+        self._one = bind(step_one, self._engine.handle, rest=(True,))
+        return self._one
 
     def _run(self, X: Any, *, learn: bool, explain: bool) -> Scores:
         events, engine = self._features.rows(X), self._engine

@@ -55,4 +55,4 @@ class Fit:
 
 def support_centres(points: Singles, beta: Singles) -> Singles:
     support = np.flatnonzero(beta)
-    return as_centres(points.take(support, axis=0), beta[support] / float(beta.max()))
+    return as_centres(points.take(support, axis=0), (beta[support] / beta.max()).astype(float))

@@ -16,7 +16,7 @@ from isoline.kernels.jit import bind
 from isoline.kernels.learning import INDEX, SCORE, VALUES, WEIGHT
 from isoline.kernels.random import uniform
 from isoline.kernels.scoring import NO_LEVEL_SET
-from isoline.kernels.stream import Workspace, attach, step_many, step_one
+from isoline.kernels.stream import Workspace, attach, step_many
 from isoline.models.detector_fit import Fit
 from isoline.models.features import Features
 from isoline.models.options import WARM_UP, DetectorOptions
@@ -39,7 +39,7 @@ class Engine:
         self._half_life = options.half_life or max(20_000, 100 / options.alarm_rate)
         rules = (options.seed, gate_score(options), -math.log10(options.alarm_rate))
         self._rules, self._counters = np.array([rules], learning.RULES), np.zeros(1, learning.COUNTERS)
-        self.now, self._handle = self._counters[0], new_handle()
+        self.now, self.handle = self._counters[0], new_handle()
         self.fit: Fit | None = None
         self.ready, self.revision = False, 0
         self._born = self._merged_at = 0  # The counts at the last restart and the last refit.
@@ -64,9 +64,9 @@ class Engine:
         revision = self.revision
         if request == learning.NEW_FEATURE:
             self._make_way_for_new_feature()
-        if learning.accept_due.py_func(self.now):
+        if learning.accept_due(self.now):
             self._accept()
-        elif learning.refit_due.py_func(self.now):
+        elif learning.refit_due(self.now):
             self._refit()
         self.prepare()
         return self.revision != revision
@@ -90,10 +90,9 @@ class Engine:
             self._held = self._held[dropped:]
             now["held"], now["run_start"] = now["held"] - dropped, max(now["run_start"] - dropped, 0)
         inbox, held = int(now["inbox"]), int(now["held"])
-        self._inbox = self._resized(
-            self._inbox[:inbox], inbox + held - int(now["run_start"]) + 64 + inbox // 2
-        )
-        self._held = self._resized(self._held[:held], min(2 * held + 16, _MOST_HELD))
+        room = 64 + inbox // 8
+        self._inbox = self._resized(self._inbox[:inbox], inbox + held - int(now["run_start"]) + room)
+        self._held = self._resized(self._held[:held], min(2 * held + 24, _MOST_HELD))
         if self._tracks.shape[1] < self.width:
             self._tracks = np.pad(self._tracks, [(0, 0), (0, self.width - self._tracks.shape[1])])
         self.level_set, guards = NO_LEVEL_SET, no_guards(self.width)
@@ -106,7 +105,7 @@ class Engine:
         self._memory = learning.Memory(
             self._counters, self._rules, self._tracks, guards, self._inbox, self._held
         )
-        bind(attach, self._handle, (self.level_set, self._memory, self.work), rest=())()
+        bind(attach, self.handle, (self.level_set, self._memory, self.work), rest=())()
 
     def get_state(self) -> State:
         return {
@@ -125,17 +124,11 @@ class Engine:
         self.ready, self.revision, self._born, self._merged_at, self._accepted_at, self._fade = state["marks"]
         self._tracks, self._inbox, self._held = state["tracks"].copy(), state["inbox"].T, state["held"].T
 
-    # Bound, and so compiled, when first used.
-    @cached_property
-    def one(self) -> Callable[[bool], float]:
-        """`step_one`, on the event that the features hold."""
-        return bind(step_one, self._handle, rest=(True,))
-
     @cached_property
     def many(self) -> Callable[..., tuple[int, int, int]]:
-        """`step_many`."""
+        """`step_many`, bound and so compiled on first use."""
         rows = np.empty((0, 0))
-        return bind(step_many, self._handle, rest=(rows, 0, True, np.empty(0), np.empty(0, np.int8), rows))
+        return bind(step_many, self.handle, rest=(rows, 0, True, np.empty(0), np.empty(0, np.int8), rows))
 
     def _resized(self, entries: Floats, rows: int) -> Floats:
         resized = np.full((rows, VALUES + 2 * self.width), np.nan)
@@ -196,14 +189,14 @@ class Engine:
         now, options, seen = self.now, self._options, int(self.now["seen"])
         if now["inbox"]:
             sample = self.fit.sample if self.fit else Sample.empty()
-            fade: Floats | float = self._fade * 0.5 ** ((seen - self._merged_at) / self._half_life)
+            fade: np.ndarray | float = self._fade * 0.5 ** ((seen - self._merged_at) / self._half_life)
             if len(sample) and seen > 16 * self._settling:
                 fade = fade * (sample["index"] > self._settling)
             draw = uniform(options.seed ^ 2, seen)
             merged, threshold = sample.merged(self._inbox_columns(), fade, options.reservoir_size, draw)
             names, sources = self._features.columns, self._features.sources
             columns = np.array(sorted(range(self.width), key=names.__getitem__), np.int64)
-            sides = np.array([_SIDES[(options.direction or {}).get(sources[j])] for j in columns])  # type: ignore[arg-type]
+            sides = np.array([_SIDES[(options.direction or {}).get(sources[j])] for j in columns])
             constant = self.fit.constant if self.fit and self._fade else None
             fit = refit(merged, columns, sides, options, seen - self._born, constant)
             if fit is None:

@@ -1,8 +1,10 @@
 """From events (dicts, arrays, tables) to the columns that a model sees."""
 
+import math
 import struct
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -32,6 +34,13 @@ class Features:
     the numeric features, `columns` name the output, and `sources` say which field each column came from.
     """
 
+    _get: Callable[[Any], Any]
+    _pack: Callable[..., None]
+    _fields: int
+    _cells: tuple[Any, ...]
+    _values: Floats
+    _gaps: dict[Hashable, float]
+
     def __init__(
         self,
         time: str | None = None,
@@ -57,15 +66,18 @@ class Features:
 
     def vector(self, x: Mapping[Any, Any], learn: bool) -> Floats:
         """One event's columns, in a buffer that the next call reuses."""
+        get, pack = self._get, self._pack
         try:
-            if len(x) != self._fields:
-                raise KeyError
-            cells = self._get(x)
+            # Looking up a missing name would change a defaultdict, so only plain dicts are read directly.
+            if len(x) != self._fields or type(x) is not dict:
+                x = self._completed(x, learn)
+                get, pack = self._get, self._pack
+            cells = get(x)
             if cells != self._cells:  # An event is usually learned right after it is scored.
-                self._pack(self._bytes, 0, *cells)
+                pack(*cells)
                 self._cells = cells
         except (KeyError, ValueError, TypeError, OverflowError, struct.error):
-            self._fill_irregular(x, learn)
+            self._fill_slowly(self._completed(x, learn))
         if self._context is None:
             return self._values
         time = to_microseconds(x.get(self._time), self._zone) if self._seasonal else NO_TIME
@@ -108,11 +120,16 @@ class Features:
         if self._context is not None:
             self._context.set_state(state["context"])
 
-    def _fill_irregular(self, x: Mapping[Any, Any], learn: bool) -> None:
-        if learn and not x.keys() <= self._known:
-            self._register(x)
-        if type(x) is dict:  # Looking up a missing name would change a defaultdict.
-            self._fields = len(self.names) + sum(name in x for name in self._reserved) if self.names else -1
+    def _completed(self, x: Mapping[Any, Any], learn: bool) -> dict[Any, Any]:
+        """The event with NaN for each absent feature. When learning, its new fields become features."""
+        completed = {**self._gaps, **x}
+        if len(completed) != len(self._gaps):
+            if learn:
+                self._register(x)
+            self._fields = len(self.names) + len(x.keys() & self._reserved)
+        return completed
+
+    def _fill_slowly(self, x: Mapping[Any, Any]) -> None:
         cells = [cell if type(cell) is float else to_number(cell) for cell in map(x.get, self.names)]
         self._values[:], self._cells = cells, ()
 
@@ -140,9 +157,9 @@ class Features:
         self._known = {*names, *self._reserved}
         # The usual event has exactly the known fields, and is copied without a Python loop. The first name
         # is fetched twice so that `itemgetter` returns a tuple even for one feature.
-        self._fields = -1
-        self._cells: Any = ()
+        self._fields = len(names)
+        self._cells = ()
         self._get = itemgetter(*names, *names[:1]) if names else itemgetter(0)
-        self._pack = struct.Struct(f"{len(names) + 1}d").pack_into
-        self._bytes = bytearray(8 * (len(names) + 1))
-        self._values = np.frombuffer(self._bytes, count=len(names))
+        buffer = bytearray(8 * (len(names) + 1))
+        self._pack = partial(struct.Struct(f"{len(names) + 1}d").pack_into, buffer, 0)
+        self._values, self._gaps = np.frombuffer(buffer, count=len(names)), dict.fromkeys(names, math.nan)

@@ -157,7 +157,7 @@ def _fourier_stage(
     if 0 < cost < 0.8:
         frequencies = frequencies_for(options.seed, points.shape[1], options.fourier_features)
         series, error = fit_series(
-            points.take(support, axis=0), beta[support] / float(beta.max()), frequencies
+            points.take(support, axis=0), (beta[support] / beta.max()).astype(float), frequencies
         )
         bar = 2 ** min(max(log2_value_at(gate_score(options), calibration), log2_level), 100) + error
         if weights @ (left_out > math.log2(bar)) > cost * weights.sum():

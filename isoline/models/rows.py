@@ -100,7 +100,7 @@ def table_to_rows(X: Any, time: str | None, zone: tzinfo | None, categorical: Co
     for j, name in enumerate(names):
         values[:, j] = _numbers(frame.get_column(name).to_numpy())
     times = None
-    if zone is not None and time in frame.columns:
+    if zone and time and time in frame.columns:
         times = np.array([to_microseconds(cell, zone) for cell in cells(time)], np.int64)
     present = [name for name in categorical if name in frame.columns]
     return Rows(tuple(names), values, times, {name: [*map(to_category, cells(name))] for name in present})

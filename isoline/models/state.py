@@ -28,25 +28,27 @@ def pack(kind: str, state: State) -> bytes:
     """Serialise `state`. Tuples come back as lists; NaN and infinity survive only inside arrays."""
     arrays: list[tuple[list[str], str, tuple[int, ...]]] = []
     blobs: list[bytes] = []
-
-    def without_arrays(tree: State, path: list[str]) -> State:
-        plain = {}
-        for name, value in tree.items():
-            if isinstance(value, np.ndarray):
-                arrays.append(([*path, name], value.dtype.str, value.shape))
-                # Grouping the n-th bytes of all items lets exponents and high bytes compress.
-                blobs.append(value.ravel().view(np.uint8).reshape(-1, value.itemsize).T.tobytes())
-            elif isinstance(value, bytes):
-                arrays.append(([*path, name], "bytes", (len(value),)))
-                blobs.append(value)
-            else:
-                plain[name] = without_arrays(value, [*path, name]) if isinstance(value, dict) else value
-        return plain
-
-    content = {"kind": kind, "state": without_arrays(state, []), "arrays": arrays}
+    content = {"kind": kind, "state": _without_arrays(state, [], arrays, blobs), "arrays": arrays}
     header = orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
     body = zstandard.compress(b"".join([_LENGTH.pack(len(header)), header, *blobs]), 1)
     return _PREFIX.pack(_MAGIC, FORMAT_VERSION, zlib.crc32(body)) + body
+
+
+def _without_arrays(tree: State, path: list[str], arrays: list[Any], blobs: list[bytes]) -> State:
+    plain = {}
+    for name, value in tree.items():
+        if isinstance(value, np.ndarray):
+            arrays.append(([*path, name], value.dtype.str, value.shape))
+            # Grouping the n-th bytes of all items lets exponents and high bytes compress.
+            blobs.append(value.ravel().view(np.uint8).reshape(-1, value.itemsize).T.tobytes())
+        elif isinstance(value, bytes):
+            arrays.append(([*path, name], "bytes", (len(value),)))
+            blobs.append(value)
+        elif isinstance(value, dict):
+            plain[name] = _without_arrays(value, [*path, name], arrays, blobs)
+        else:
+            plain[name] = value
+    return plain
 
 
 def unpack(kind: str, data: bytes) -> State:
