@@ -4,18 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from isoline.models.classifier import KernelClassifier
-    from isoline.models.detector import LevelSetDetector
-    from isoline.models.drift import L2Drift
-    from isoline.models.stream_monitor import StreamMonitor
+    from isoline.models.classifier.estimator import KernelClassifier
+    from isoline.models.detector.estimator import LevelSetDetector
+    from isoline.models.drift.estimator import L2Drift
+    from isoline.models.monitor.stream_monitor import StreamMonitor
 
 __all__ = ["KernelClassifier", "L2Drift", "LevelSetDetector", "StreamMonitor"]
 
 _MODULES = {
-    "KernelClassifier": "classifier",
-    "L2Drift": "drift",
-    "LevelSetDetector": "detector",
-    "StreamMonitor": "stream_monitor",
+    "KernelClassifier": "classifier.estimator",
+    "L2Drift": "drift.estimator",
+    "LevelSetDetector": "detector.estimator",
+    "StreamMonitor": "monitor.stream_monitor",
 }
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from isoline.models.records import TIME, Record
+from isoline.models.monitor.records import TIME, Record
 from isoline.pipeline import sql
 from isoline.pipeline.read.jsonlines import column_of
 

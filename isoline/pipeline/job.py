@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from isoline.models.classifier_options import ClassifierOptions
-from isoline.models.drift_options import DriftOptions
+from isoline.models.classifier.options import ClassifierOptions
+from isoline.models.drift.options import DriftOptions
+from isoline.models.monitor.spec import ClassifierSpec, EventSpec, MonitorSpec, RunOptions
 from isoline.models.options import ContextOptions
-from isoline.models.spec import ClassifierSpec, EventSpec, MonitorSpec, RunOptions
 from isoline.pipeline.streams_job import (
     Checkpoint,
     KafkaOutput,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from isoline.models.records import Record
+from isoline.models.monitor.records import Record
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.read.live import Lines
 from isoline.pipeline.streams_job import KafkaCluster, KafkaOutput, KafkaSource

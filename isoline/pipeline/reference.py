@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import cast
 
-from isoline.models import saved_models
-from isoline.models.blocks import Block, join
-from isoline.models.events import split_events
-from isoline.models.spec import MonitorSpec
+from isoline.models.monitor import saved_models
+from isoline.models.monitor.blocks import Block, join
+from isoline.models.monitor.events import split_events
+from isoline.models.monitor.spec import MonitorSpec
 from isoline.pipeline.errors import JobError, shortened
 from isoline.pipeline.job import Job
 from isoline.pipeline.read.files import read_part
@@ -16,7 +16,7 @@ from isoline.pipeline.read.survey import survey
 
 def pinned_models(job: Job, layout: Layout) -> Iterator[tuple[str, bytes]]:
     """Files for a `start_from` folder, by name. `layout` is that of the job's own input."""
-    from isoline.models.monitor import KeyMonitor
+    from isoline.models.monitor.key_monitor import KeyMonitor
 
     if job.drift is None or job.drift.reference is None:
         return

@@ -11,7 +11,7 @@ import pyarrow as pa
 from apache_beam.io.filesystems import FileSystems
 
 from isoline import transforms
-from isoline.models.records import SCHEMAS, Record, carried_name
+from isoline.models.monitor.records import SCHEMAS, Record, carried_name
 from isoline.pipeline import dataflow, progress, sinks
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.folder import SUMMARY, OutputFolder, read_bytes, write_bytes

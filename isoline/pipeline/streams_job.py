@@ -53,7 +53,7 @@ class Checkpoint(_Section):
     path: Text | None = Field(default=None, description="A local folder. Default: OUTPUT/checkpoint.")
     every: float = Field(default=10, gt=0, description="Seconds between checkpoints.")
     memory: float = Field(
-        default=1100,
+        default=1250,
         gt=0,
         description="Megabytes of models to keep in memory. The rest wait in the checkpoint.",
     )

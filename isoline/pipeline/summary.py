@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any, TypeAlias
 
-from isoline.models.events import ROW, SOURCE
-from isoline.models.records import Record
+from isoline.models.monitor.events import ROW, SOURCE
+from isoline.models.monitor.records import Record
 from isoline.pipeline.errors import listed, shortened
 from isoline.pipeline.job import Job
 from isoline.pipeline.read.layout import Layout

@@ -9,8 +9,8 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from isoline.models.incidents import severity
-from isoline.models.records import Record
+from isoline.models.monitor.incidents import severity
+from isoline.models.monitor.records import Record
 
 KEY_TOTALS = ("events", "ready", "late", "alarms", "incidents", "drifts", "fits")
 

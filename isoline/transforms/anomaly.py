@@ -9,7 +9,7 @@ from apache_beam.ml.anomaly.base import AnomalyDetector, ThresholdFn
 from apache_beam.ml.anomaly.specifiable import specifiable
 from apache_beam.ml.anomaly.thresholds import FixedThreshold
 
-from isoline.models.detector import LevelSetDetector
+from isoline.models.detector.estimator import LevelSetDetector
 from isoline.models.options import DetectorOptions
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from isoline.models.blocks import Block, Column, objects
+from isoline.models.monitor.blocks import Block, Column, objects
 from isoline.models.rows import Rows
 from isoline.models.state import pack, unpack
 

@@ -12,9 +12,9 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.decorators import IOTypeHints
 
-from isoline.models import saved_models
-from isoline.models.records import Output, Record
-from isoline.models.spec import ClassifierSpec, EventSpec, MonitorSpec, RunOptions
+from isoline.models.monitor import saved_models
+from isoline.models.monitor.records import Output, Record
+from isoline.models.monitor.spec import ClassifierSpec, EventSpec, MonitorSpec, RunOptions
 from isoline.transforms import model_files
 from isoline.transforms.bounded import ProcessGroup
 from isoline.transforms.packing import PackBlocks, Stream

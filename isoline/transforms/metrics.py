@@ -2,7 +2,7 @@
 
 from apache_beam.metrics import Metrics
 
-from isoline.models.records import Output
+from isoline.models.monitor.records import Output
 
 NAMESPACE = "isoline"
 

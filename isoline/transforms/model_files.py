@@ -4,9 +4,9 @@ import uuid
 
 from apache_beam.io.filesystems import FileSystems
 
-from isoline.models import saved_models
-from isoline.models.processor import KeyProcessor
-from isoline.models.spec import EventSpec
+from isoline.models.monitor import saved_models
+from isoline.models.monitor.processor import KeyProcessor
+from isoline.models.monitor.spec import EventSpec
 from isoline.transforms.packing import UNSHARDED, Stream
 
 

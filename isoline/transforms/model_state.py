@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from isoline.models.processor import KeyProcessor
-from isoline.models.spec import EventSpec
+from isoline.models.monitor.processor import KeyProcessor
+from isoline.models.monitor.spec import EventSpec
 from isoline.models.state import StateError
 from isoline.transforms import model_files
 from isoline.transforms.packing import Stream

@@ -15,7 +15,7 @@ from apache_beam.typehints.schemas import (
     typing_to_runner_api,
 )
 
-from isoline.models.records import SCHEMAS, Record, carried_name
+from isoline.models.monitor.records import SCHEMAS, Record, carried_name
 from isoline.transforms import keyed
 
 _PYTHON_TYPES = {pa.int64(): int, pa.float64(): float, pa.bool_(): bool}

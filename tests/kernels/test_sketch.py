@@ -6,7 +6,7 @@ from scipy import stats
 from benchmarks.drift_streams import autoregressive, gaussian_l2, usual
 from isoline.kernels import sketch, sketch_null
 from isoline.kernels.sketch_basis import frequencies, smoothing
-from isoline.models.drift_reference import Reference
+from isoline.models.drift.reference import Reference
 
 
 def learned(rows, window=512):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from isoline import KernelClassifier
 from isoline.kernels.solver import LOSSES
-from isoline.models.classifier_labels import label_signs
+from isoline.models.classifier.labels import label_signs
 from isoline.models.rows import Rows
 from isoline.models.state import pack
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from isoline.models.events import split_events
+from isoline.models.monitor.events import split_events
+from isoline.models.monitor.spec import MonitorSpec, RunOptions
 from isoline.models.options import MAX_FEATURES
-from isoline.models.spec import MonitorSpec, RunOptions
 
 NOON = 1_700_049_600  # 2023-11-15T12:00:00Z
 

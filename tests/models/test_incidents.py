@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from isoline.models.incidents import IncidentTracker
+from isoline.models.monitor.incidents import IncidentTracker
 
 
 def alarm(n, score=3.5, feature="x", observed=1.0):

@@ -11,13 +11,13 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from isoline import LevelSetDetector, StreamMonitor
-from isoline.models.events import split_events
-from isoline.models.monitor import KeyMonitor
-from isoline.models.records import SCHEMAS, iso_time
+from isoline.models.monitor.events import split_events
+from isoline.models.monitor.key_monitor import KeyMonitor
+from isoline.models.monitor.records import SCHEMAS, iso_time
+from isoline.models.monitor.spec import MonitorSpec
+from isoline.models.monitor.timeline import MAX_BUCKETS, Timeline
 from isoline.models.rows import Rows
-from isoline.models.spec import MonitorSpec
 from isoline.models.state import StateError
-from isoline.models.timeline import MAX_BUCKETS, Timeline
 from tests.models.streams import KINDS, SPEC, START, assert_same_records, machine_events, plain_records
 
 

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from isoline.models.records import SCHEMAS
+from isoline.models.monitor.records import SCHEMAS
 from isoline.pipeline.job import Job
 from isoline.pipeline.jobfile import load_job
 from tests.pipeline.helpers import make_events, records, run, write

@@ -11,7 +11,7 @@ import pytest
 from apache_beam.testing.util import assert_that, equal_to
 
 from isoline import LevelSetDetector
-from isoline.models.monitor import KeyMonitor
+from isoline.models.monitor.key_monitor import KeyMonitor
 from isoline.transforms import Monitor
 from isoline.transforms.loopback import loopback_only
 from tests.models.streams import (

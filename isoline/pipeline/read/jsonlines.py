@@ -11,7 +11,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.json
 
-from isoline.models.records import Record
+from isoline.models.monitor.records import Record
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.limits import MAX_JSON_DEPTH, MAX_JSON_FIELDS, MAX_LINE_BYTES
 from isoline.pipeline.read.chunk import Chunk, Wanted, flat_columns, line_blocks, unreadable

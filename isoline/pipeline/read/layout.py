@@ -9,9 +9,9 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from isoline.models.events import ROW, SOURCE, rejection
-from isoline.models.records import Record, plain
-from isoline.models.spec import EventSpec
+from isoline.models.monitor.events import ROW, SOURCE, rejection
+from isoline.models.monitor.records import Record, plain
+from isoline.models.monitor.spec import EventSpec
 from isoline.pipeline.errors import shortened
 from isoline.pipeline.job import Job
 from isoline.pipeline.read.chunk import Chunk

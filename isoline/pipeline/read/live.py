@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from isoline.kernels.arrays import Integers
-from isoline.models.records import Record, rejection
+from isoline.models.monitor.records import Record, rejection
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.read.chunk import Chunk, unreadable
 from isoline.pipeline.read.jsonlines import JsonLines

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from isoline.models.records import EARLIEST, LATEST, TIME
+from isoline.models.monitor.records import EARLIEST, LATEST, TIME
 from isoline.pipeline import sql
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.read.numbers import Notation, holds_numbers, is_text, parse_numbers, without_missing

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from isoline.kernels.arrays import Floats
-from isoline.models.records import Record
+from isoline.models.monitor.records import Record
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from isoline.models.records import Record
+from isoline.models.monitor.records import Record
 from isoline.pipeline.report.accuracy import Accuracy, LabelCounts
 from isoline.pipeline.report.outline import Outline
 from isoline.pipeline.report.results import Results

@@ -9,9 +9,9 @@ import numpy as np
 from isoline.kernels.arrays import Flags, Floats
 from isoline.kernels.baseline import LEVEL
 from isoline.kernels.geometry import FOLLOW
-from isoline.models.detector import LevelSetDetector
-from isoline.models.detector_fit import Fit
-from isoline.models.monitor import KeyMonitor
+from isoline.models.detector.estimator import LevelSetDetector
+from isoline.models.detector.fit import Fit
+from isoline.models.monitor.key_monitor import KeyMonitor
 from isoline.models.state import StateError
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.report import plotting

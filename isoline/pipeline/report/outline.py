@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Integers
-from isoline.models.records import Record
+from isoline.models.monitor.records import Record
 
 
 @dataclass(frozen=True, eq=False)

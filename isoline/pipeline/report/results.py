@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from apache_beam.io.filesystem import BeamIOError
 from apache_beam.io.filesystems import FileSystems
 
-from isoline.models.records import Record
+from isoline.models.monitor.records import Record
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.folder import SUMMARY, OutputFolder, read_bytes
 from isoline.pipeline.read.files import escaped, list_files

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from isoline.models.incidents import severity
-from isoline.models.records import Record
+from isoline.models.monitor.incidents import severity
+from isoline.models.monitor.records import Record
 from isoline.pipeline.report.outline import Outline
 
 _NOTABLE_SHARE = 0.1

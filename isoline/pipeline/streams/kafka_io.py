@@ -10,7 +10,7 @@ import orjson
 from apache_beam.io.unbounded_source import CheckpointMark, UnboundedReader, UnboundedSource
 from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 
-from isoline.models.records import Record
+from isoline.models.monitor.records import Record
 from isoline.pipeline.kafka import Fetched, Publisher, TopicReader
 from isoline.pipeline.read.live import Lines
 from isoline.pipeline.streams_job import KafkaOutput, KafkaSource

@@ -9,7 +9,7 @@ import orjson
 import pyarrow as pa
 from apache_beam.io.filesystems import FileSystems
 
-from isoline.models.records import Record
+from isoline.models.monitor.records import Record
 from isoline.pipeline.job import Output
 from isoline.pipeline.runners import runs_locally
 from isoline.pipeline.sinks import RecordFile

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 
-from isoline.models.events import split_events
+from isoline.models.monitor.events import split_events
 from isoline.pipeline.encode import json_lines
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job import Job

@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from isoline.models.blocks import Block
-from isoline.models.events import split_events
-from isoline.models.processor import KeyProcessor
-from isoline.models.records import Record
+from isoline.models.monitor.blocks import Block
+from isoline.models.monitor.events import split_events
+from isoline.models.monitor.processor import KeyProcessor
+from isoline.models.monitor.records import Record
 from isoline.models.state import State
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job import Job

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from isoline.models.spec import EventSpec
+from isoline.models.monitor.spec import EventSpec
 from isoline.models.state import StateError
 from isoline.pipeline.errors import JobError, listed
 

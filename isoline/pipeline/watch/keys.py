@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from isoline.models.blocks import Block
-from isoline.models.processor import KeyProcessor
-from isoline.models.records import Output
-from isoline.models.spec import EventSpec
+from isoline.models.monitor.blocks import Block
+from isoline.models.monitor.processor import KeyProcessor
+from isoline.models.monitor.records import Output
+from isoline.models.monitor.spec import EventSpec
 from isoline.pipeline.watch.checkpoint import CheckpointStore
 
 _IDLE_SECONDS = 600

@@ -1,7 +1,7 @@
 """Where a new key's model comes from, and where final models go. Beam is imported only for such folders."""
 
-from isoline.models import saved_models
-from isoline.models.processor import KeyProcessor
+from isoline.models.monitor import saved_models
+from isoline.models.monitor.processor import KeyProcessor
 from isoline.models.state import StateError
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job import Job

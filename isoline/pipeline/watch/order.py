@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from isoline.models.cells import label_signs
-from isoline.models.records import EventTable, Output, Record
-from isoline.models.spec import EventSpec
+from isoline.models.monitor.cells import label_signs
+from isoline.models.monitor.records import EventTable, Output, Record
+from isoline.models.monitor.spec import EventSpec
 
 
 class InOrder:

@@ -9,7 +9,7 @@ from pathlib import Path
 import orjson
 import pyarrow as pa
 
-from isoline.models.records import SCHEMAS, Record
+from isoline.models.monitor.records import SCHEMAS, Record
 from isoline.pipeline.encode import json_lines
 from isoline.pipeline.errors import JobError, listed
 from isoline.pipeline.streams_job import KafkaOutput

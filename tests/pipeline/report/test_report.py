@@ -12,7 +12,7 @@ from sklearn import metrics
 from typer.testing import CliRunner
 
 from benchmarks.report_data import pumps
-from isoline.models.monitor import KeyMonitor
+from isoline.models.monitor.key_monitor import KeyMonitor
 from isoline.pipeline import sinks
 from isoline.pipeline.cli import app
 from isoline.pipeline.encode import json_lines

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from isoline.models.cells import label_signs
-from isoline.models.incidents import severity
-from isoline.models.processor import KeyProcessor
-from isoline.models.records import EventTable, Output, Record, iso_times
+from isoline.models.monitor.cells import label_signs
+from isoline.models.monitor.incidents import severity
+from isoline.models.monitor.processor import KeyProcessor
+from isoline.models.monitor.records import EventTable, Output, Record, iso_times
 
 MAX_BUCKETS = 1000
 _BINS_PER_UNIT = 512  # of log(1 + score): steps of 0.2%

@@ -4,8 +4,8 @@ import hashlib
 import re
 from collections.abc import Callable
 
-from isoline.models.processor import KeyProcessor
-from isoline.models.spec import EventSpec
+from isoline.models.monitor.processor import KeyProcessor
+from isoline.models.monitor.spec import EventSpec
 from isoline.models.state import StateError, unpack
 
 SUFFIX = ".isoline"

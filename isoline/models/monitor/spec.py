@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from isoline.models.classifier_options import ClassifierOptions, label_sign
-from isoline.models.drift_options import DriftOptions
+from isoline.models.classifier.options import ClassifierOptions, label_sign
+from isoline.models.drift.options import DriftOptions
 from isoline.models.options import MAX_FEATURES, ContextOptions, DetectorOptions
 
 if TYPE_CHECKING:
-    from isoline.models.key_classifier import KeyClassifier
-    from isoline.models.monitor import KeyMonitor
-    from isoline.models.processor import KeyProcessor
+    from isoline.models.monitor.key_classifier import KeyClassifier
+    from isoline.models.monitor.key_monitor import KeyMonitor
+    from isoline.models.monitor.processor import KeyProcessor
 
 _CATEGORY_COLUMNS = 4  # as in kernels.context, which would import Numba
 _NORMAL_LABELS = frozenset({"0", "false", "f", "no", "n", "normal", "ok"})
@@ -97,7 +97,7 @@ class MonitorSpec(EventSpec):
         return -1 if str(label).strip().lower() in _NORMAL_LABELS else -label_sign(label, positive=0)
 
     def processor_class(self) -> type["KeyMonitor"]:
-        from isoline.models.monitor import KeyMonitor
+        from isoline.models.monitor.key_monitor import KeyMonitor
 
         return KeyMonitor
 
@@ -123,7 +123,7 @@ class ClassifierSpec(EventSpec):
         return label_sign(label, self.classifier.positive)
 
     def processor_class(self) -> type["KeyClassifier"]:
-        from isoline.models.key_classifier import KeyClassifier
+        from isoline.models.monitor.key_classifier import KeyClassifier
 
         return KeyClassifier
 

@@ -11,10 +11,10 @@ from river import base
 
 from isoline.kernels.arrays import Floats, Integers
 from isoline.kernels.sketch import BLOCK
-from isoline.models.drift_judge import Judge, widened
-from isoline.models.drift_options import DriftOptions
-from isoline.models.drift_reference import Comparison, Reference
-from isoline.models.drift_window import Window, shares
+from isoline.models.drift.judge import Judge, widened
+from isoline.models.drift.options import DriftOptions
+from isoline.models.drift.reference import Comparison, Reference
+from isoline.models.drift.window import Window, shares
 from isoline.models.features import Features
 from isoline.models.options import ContextOptions, validated
 from isoline.models.rows import NO_TIME, Rows, table_to_rows, to_microseconds

@@ -3,7 +3,7 @@
 import copy
 import math
 
-from isoline.models.records import Record
+from isoline.models.monitor.records import Record
 from isoline.models.state import State
 
 _ALARMS_TO_OPEN = 3

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from isoline.models.classifier_options import label_sign
+from isoline.models.classifier.options import label_sign
 
 
 def label_signs(y: Any, positive: bool | int | str | None = None) -> NDArray[np.int8]:

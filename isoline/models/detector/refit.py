@@ -16,11 +16,11 @@ from isoline.kernels.l2 import relative_change
 from isoline.kernels.scoring import LevelSet, leave_out
 from isoline.kernels.solver import solve
 from isoline.kernels.svm import bounded_exp, log_lam_for, t_for
-from isoline.models.detector_fit import Fit, support_centres
+from isoline.models.detector.fit import Fit, support_centres
+from isoline.models.detector.space import fit_space
 from isoline.models.options import DetectorOptions
 from isoline.models.results import FitReport
 from isoline.models.sample import Sample
-from isoline.models.space import fit_space
 
 _DEFAULT_NU = 0.9
 _TOLERANCE = 0.02

@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from isoline.kernels.arrays import Integers
-from isoline.models import cells
-from isoline.models.blocks import STAMP, Block, Column, join, objects
-from isoline.models.cells import Cells, Problems
+from isoline.models.monitor import cells
+from isoline.models.monitor.blocks import STAMP, Block, Column, join, objects
+from isoline.models.monitor.cells import Cells, Problems
+from isoline.models.monitor.records import Record, carried_name, plain, rejection
+from isoline.models.monitor.spec import EventSpec
 from isoline.models.options import MAX_FEATURES
-from isoline.models.records import Record, carried_name, plain, rejection
 from isoline.models.rows import Rows, to_category
-from isoline.models.spec import EventSpec
 
 Events: TypeAlias = Sequence[Mapping[str, Any]] | pa.RecordBatch | pa.Table
 

@@ -17,10 +17,10 @@ from isoline.kernels.learning import INDEX, SCORE, VALUES, WEIGHT
 from isoline.kernels.random import uniform
 from isoline.kernels.scoring import NO_LEVEL_SET
 from isoline.kernels.stream import Workspace, attach, step_many
-from isoline.models.detector_fit import Fit
+from isoline.models.detector.fit import Fit
+from isoline.models.detector.refit import gate_score, refit, roles_for
 from isoline.models.features import Features
 from isoline.models.options import WARM_UP, DetectorOptions
-from isoline.models.refit import gate_score, refit, roles_for
 from isoline.models.sample import Columns, Sample
 from isoline.models.state import State
 

@@ -28,9 +28,9 @@ from isoline.kernels.platt import follow_refit, new_platt
 from isoline.kernels.random import uniform
 from isoline.kernels.relevance import tamed_rows
 from isoline.kernels.solver import LOSSES
-from isoline.models.classifier_fit import ClassifierFit
-from isoline.models.classifier_options import ClassifierOptions
-from isoline.models.classifier_refit import refit
+from isoline.models.classifier.fit import ClassifierFit
+from isoline.models.classifier.options import ClassifierOptions
+from isoline.models.classifier.refit import refit
 from isoline.models.features import Features
 from isoline.models.sample import Columns, Sample
 from isoline.models.state import State

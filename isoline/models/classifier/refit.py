@@ -15,8 +15,8 @@ from isoline.kernels.reservoir import representatives
 from isoline.kernels.scaling import centre_and_scale
 from isoline.kernels.solver import solve
 from isoline.kernels.svm import bounded_exp, log_lam_for, t_for
-from isoline.models.classifier_fit import ClassifierFit, laid_out
-from isoline.models.classifier_options import ClassifierOptions
+from isoline.models.classifier.fit import ClassifierFit, laid_out
+from isoline.models.classifier.options import ClassifierOptions
 from isoline.models.results import FitReport
 from isoline.models.sample import Sample
 

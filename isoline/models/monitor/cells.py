@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from isoline.kernels.arrays import Floats, Integers
-from isoline.models.blocks import Column, objects
-from isoline.models.records import EARLIEST, LATEST, plain
+from isoline.models.monitor.blocks import Column, objects
+from isoline.models.monitor.records import EARLIEST, LATEST, plain
+from isoline.models.monitor.spec import EventSpec
 from isoline.models.rows import NO_TIME, to_category, to_microseconds
-from isoline.models.spec import EventSpec
 
 Cells: TypeAlias = Sequence[Any] | pa.Array
 Problems: TypeAlias = dict[int, str]  # row: the first reason to reject it

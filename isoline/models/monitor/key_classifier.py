@@ -1,10 +1,10 @@
 """One key's classifier: predict every event, then learn from those that have a label."""
 
-from isoline.models.blocks import Block
-from isoline.models.classifier import KernelClassifier
-from isoline.models.processor import KeyProcessor, add_model_state, model_state
-from isoline.models.records import Output
-from isoline.models.spec import ClassifierSpec
+from isoline.models.classifier.estimator import KernelClassifier
+from isoline.models.monitor.blocks import Block
+from isoline.models.monitor.processor import KeyProcessor, add_model_state, model_state
+from isoline.models.monitor.records import Output
+from isoline.models.monitor.spec import ClassifierSpec
 from isoline.models.state import State
 
 _ANSWERS = ("prediction", "probability", "decision", "ready")

@@ -7,7 +7,7 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats
 from isoline.kernels.sketch import BLOCK
-from isoline.models.drift_reference import Comparison, Reference
+from isoline.models.drift.reference import Comparison, Reference
 from isoline.models.features import Features
 from isoline.models.state import State
 

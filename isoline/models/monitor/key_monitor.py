@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from isoline.models.blocks import Block
-from isoline.models.detector import LevelSetDetector
-from isoline.models.drift import L2Drift
-from isoline.models.drift_options import DriftOptions
-from isoline.models.incidents import IncidentTracker
-from isoline.models.processor import KeyProcessor, add_model_state, model_state
-from isoline.models.records import Output, Record, plain
+from isoline.models.detector.estimator import LevelSetDetector
+from isoline.models.drift.estimator import L2Drift
+from isoline.models.drift.options import DriftOptions
+from isoline.models.monitor.blocks import Block
+from isoline.models.monitor.incidents import IncidentTracker
+from isoline.models.monitor.processor import KeyProcessor, add_model_state, model_state
+from isoline.models.monitor.records import Output, Record, plain
+from isoline.models.monitor.spec import MonitorSpec
 from isoline.models.rows import Rows
-from isoline.models.spec import MonitorSpec
 from isoline.models.state import State
 
 _ANSWERS = ("score", "p_value", "alarm", "ready")

@@ -11,8 +11,8 @@ from isoline.kernels.arrays import Floats
 from isoline.kernels.jit import bind
 from isoline.kernels.scoring import ALARM, UNSCORED
 from isoline.kernels.stream import step_one
-from isoline.models import causes
-from isoline.models.engine import Engine
+from isoline.models.detector import causes
+from isoline.models.detector.engine import Engine
 from isoline.models.features import Features
 from isoline.models.options import DetectorOptions, validated
 from isoline.models.results import Cause, Explanation, FitReport, Scores

@@ -1,0 +1,1 @@
+"""`KernelClassifier`: the estimator, its running state, and its refits."""

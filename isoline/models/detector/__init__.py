@@ -1,0 +1,1 @@
+"""`LevelSetDetector`: the estimator, its running state, and its refits."""
