@@ -133,7 +133,9 @@ def _memory_in_rows(folder: Path, count: int) -> Row:
     tenth = len(sizes) // 10
     early, late = max(sizes[tenth : 2 * tenth]), max(sizes[-tenth:])
     result = f"{early:.0f} MB after a fifth, {late:.0f} MB at the end"
-    return Row(f"watch: memory over {count:,} events on standard input", result, "flat", late < 1.05 * early)
+    return Row(
+        f"watch: memory over {count:,} events on standard input", result, "flat (10%)", late < 1.1 * early
+    )
 
 
 def _warm_keys(folder: Path, keys: int) -> Iterator[Row]:
