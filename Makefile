@@ -34,6 +34,7 @@ figures: install
 # Real servers and runners, on loopback. Needs Java 17 or later, Maven and Go.
 test-integration: install .tools/kafka/.installed
 	PYTHON=$(BIN)/python sh tests/integration/install-runners.sh
+	sh tests/integration/install-browser.sh
 	$(BIN)/python -m pytest -q -m integration
 
 .tools/kafka/.installed: tests/integration/kafka-pom.xml

@@ -106,7 +106,7 @@ def test_a_custom_image_is_trusted_to_have_isoline():
 
 def test_the_wheel_has_the_package_and_pins_its_libraries(tmp_path):
     with zipfile.ZipFile(build_wheel(tmp_path)) as wheel:
-        assert {"isoline/py.typed", "isoline/models/monitor.py"} <= set(wheel.namelist())
+        assert {"isoline/py.typed", "isoline/transforms/keyed.py"} <= set(wheel.namelist())
         headers = wheel.read(f"isoline-{metadata.version('isoline')}.dist-info/METADATA").decode()
     for name in "numba", "river", "apache-beam", "confluent-kafka":
         assert f"Requires-Dist: {name}=={metadata.version(name)}\n" in headers

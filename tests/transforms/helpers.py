@@ -41,7 +41,7 @@ class Records(defaultdict):
 
 def counter(result, name):
     found = result.metrics().query(MetricsFilter().with_namespace("isoline").with_name(name))
-    return sum(metric.result for metric in found["counters"])
+    return sum(metric.result or 0 for metric in found["counters"])  # On Prism, 0 comes back as None.
 
 
 def run(source, transform, kinds=(*KINDS, "rejected"), runner="FnApiRunner", flags=(), **options):

@@ -72,7 +72,7 @@ def test_a_second_run_on_the_same_input_adds_nothing():
     assert contents("out") == before
 
 
-def test_hostile_lines_are_rejected_and_the_stream_goes_on():
+def test_hostile_lines_are_rejected_and_the_stream_goes_on(caplog):
     long = b'{"a": "' + b"x" * (3 * MAX_LINE_BYTES) + b'"}\n'
     deep = b'{"a":' * 50_000 + b"1" + b"}" * 50_000 + b"\n"
     wide = orjson.dumps({f"f{j}": j for j in range(20_000)}) + b"\n"
@@ -82,6 +82,7 @@ def test_hostile_lines_are_rejected_and_the_stream_goes_on():
     )
     watch_to_end(settings())
     reasons = {record["row"]: record["reason"] for record in records("out", "rejected")}
+    assert "row 2 was rejected" in caplog.text
     assert list(reasons) == [2, 3, 5, 6]
     assert "longer than" in reasons[2] and "nested" in reasons[3] and "fields" in reasons[5]
     assert [record["row"] for record in records("out", "scores")] == [1, 7]
@@ -102,6 +103,11 @@ def test_csv_with_decimal_commas_across_a_restart_and_a_rotation():
     append("events.csv", [second])
     assert watch_to_end(job)["rows_rejected"] == 0
     assert_as_in_plain_run(partial(records, "out"), EVENTS)
+
+
+def test_csv_lines_may_end_in_a_carriage_return():
+    append("events.csv", [as_csv(EVENTS[:50]).replace("\n", "").encode()])
+    assert watch_to_end(settings(path="events.csv"))["rows_scored"] == 50
 
 
 def test_an_ambiguous_csv_is_refused_until_the_job_settles_it():

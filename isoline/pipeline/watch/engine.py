@@ -1,5 +1,6 @@
 """A step of `watch`: lines in, through the journal and each key's model, records out. And its checkpoint."""
 
+import logging
 import os
 import time
 from collections.abc import Iterable
@@ -23,6 +24,8 @@ from isoline.pipeline.watch.models import ModelFolders
 from isoline.pipeline.watch.order import InOrder
 from isoline.pipeline.watch.outputs import Outputs, refuse_other_results
 from isoline.pipeline.watch.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 class _Events(NamedTuple):
@@ -189,7 +192,12 @@ class Engine:
         counts.update(totals, fits=len(by_kind.get("fits", ())))
         counts["drifts"] += sum(record["drift"] for record in by_kind.get("drift", ()))
         for record in by_kind.get("rejected", ()):
+            kinds = len(self.tally.reasons)
             self.tally.add("rejected", record)
+            if (
+                len(self.tally.reasons) > kinds
+            ):  # Or a stream that is all rejected would look like a quiet one.
+                log.warning("%s, row %s was rejected: %s", record["source"], record["row"], record["reason"])
         for record in by_kind.get("incidents", ()):
             self.tally.add("incidents", record)
             if record["status"] == "open":
