@@ -181,7 +181,8 @@ def test_results_that_the_checkpoint_did_not_write_are_never_overwritten():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"source": {"path": "*.jsonl"}}, "one file"),
+        ({"source": {"path": ["a.jsonl", "b.jsonl"]}}, "one file"),
+        ({"source": {"path": "none-*.jsonl"}}, "no file with data matches"),
         ({"source": {"path": "missing.jsonl"}}, "no file"),
         ({"source": {"path": "events.jsonl.gz"}}, "plain JSON Lines or CSV"),
         ({"source": {"path": "events.csv", "encoding": "utf-16"}}, "UTF-8"),

@@ -180,11 +180,11 @@ def _ranks(column: Column) -> np.ndarray:
     if pa.types.is_integer(array.type):
         return array.fill_null(0).to_numpy()
     encoded = array.dictionary_encode()
-    ranks = np.argsort(np.argsort([*map(_natural, encoded.dictionary.tolist()), ""]))
+    ranks = np.argsort(np.argsort([*map(natural_order, encoded.dictionary.tolist()), ""]))
     return ranks[encoded.indices.fill_null(len(ranks) - 1).to_numpy()]
 
 
-def _natural(cell: Any) -> str:
+def natural_order(cell: Any) -> str:
     """Text that sorts part-2.csv before part-10.csv."""
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), str(cell)) + f"\x01{cell}"
 

@@ -40,10 +40,9 @@ class JsonDecoder:
         self._parser = JsonLines(layout.wanted)
 
     def decode(self, lines: Lines) -> Iterator[Decoded]:
-        for chunk in self._chunks(lines):
-            yield self.layout.events(chunk)
+        return map(self.layout.events, self.chunks(lines))
 
-    def _chunks(self, lines: Lines) -> Iterator[Chunk]:
+    def chunks(self, lines: Lines) -> Iterator[Chunk]:
         source, rows, data = lines
         try:
             chunk = self._parser.parse(data, source, 0)
@@ -53,8 +52,8 @@ class JsonDecoder:
                 return
             half = len(rows) // 2
             rest = data.split(b"\n", half)[-1]
-            yield from self._chunks(Lines(source, rows[:half], data[: -len(rest)]))
-            yield from self._chunks(Lines(source, rows[half:], rest))
+            yield from self.chunks(Lines(source, rows[:half], data[: -len(rest)]))
+            yield from self.chunks(Lines(source, rows[half:], rest))
             return
         chunk.rows = rows[chunk.rows]
         chunk.rejected = [

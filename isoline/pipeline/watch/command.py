@@ -18,6 +18,7 @@ from isoline.pipeline.watch.checkpoint import CheckpointStore, locked
 from isoline.pipeline.watch.engine import Engine
 from isoline.pipeline.watch.follow import FollowedFile
 from isoline.pipeline.watch.inputs import Input, KafkaInput, StandardInput
+from isoline.pipeline.watch.series import FileSeries, is_glob
 from isoline.pipeline.watch.settings import STDIN, Settings
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,9 @@ def _open_input(job: Job, engine: Engine, until_end: bool) -> Input:
     if job.source.kafka:
         return KafkaInput(job.source.kafka, engine.position, until_end)
     (name,) = job.source.path or ()
-    return StandardInput(engine.position) if name == STDIN else FollowedFile(name, engine.position, until_end)
+    if name == STDIN:
+        return StandardInput(engine.position)
+    return (FileSeries if is_glob(name) else FollowedFile)(name, engine.position, until_end)
 
 
 def _follow(source: Input, engine: Engine, store: CheckpointStore, should_stop: Callable[[], bool]) -> None:

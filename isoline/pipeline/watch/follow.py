@@ -21,13 +21,13 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.01
 _TAIL_BYTES = 1024
-_ROTATED = re.compile(r"[._-]\d[\d._T-]*")  # such as .1 or -20270102, after the file's whole name
+ROTATED = re.compile(r"[._-]\d[\d._T-]*$")  # such as .1 or -20270102, after the file's whole name
 
 
 class FollowedFile:
     def __init__(self, name: str, position: State | None, until_end: bool) -> None:
         self.ended = False
-        self._name, self._path, self._until_end = name, Path(name).expanduser(), until_end
+        self._name, self._path, self.until_end = name, Path(name).expanduser(), until_end
         self._file: FileIO | None = None
         self._offset, self._tail = 0, b""
         self._inode = self._modified = 0
@@ -53,7 +53,7 @@ class FollowedFile:
                 last = self._cutter.flush()
                 self._begin(following)
                 return last
-            if self._until_end and self._following() is None:
+            if self.until_end and self._following() is None:
                 self.ended = True
                 return self._cutter.flush()
             if time.monotonic() >= deadline:
@@ -104,7 +104,7 @@ class FollowedFile:
         missed = [
             (status.st_mtime_ns, path)
             for path, status in self._neighbours()
-            if _ROTATED.fullmatch(path.name.removeprefix(self._path.name))
+            if ROTATED.fullmatch(path.name.removeprefix(self._path.name))
             and status.st_mtime_ns > self._modified
             and status.st_ino != self._inode
         ]

@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,10 +44,8 @@ class Settings:
 def _one_file(job: Job) -> str:
     name, *others = job.source.path or ()
     path = _local("source.path", name)
-    if others or path.is_dir() or (re.search(r"[*?[]", name) and not path.exists()):
-        raise JobError(
-            "source.path: watch follows one file, or - for standard input: name one, or use `isoline run`"
-        )
+    if others or path.is_dir():
+        raise JobError("source.path: watch follows one file, one glob, or - for standard input: name one")
     if name != STDIN and path.exists() and not path.is_file():
         raise JobError(f"source.path: {name} is not a regular file: set source.path to - and redirect it")
     if (job.source.format or format_of(name)) == "parquet" or decompressor_of(name):
