@@ -12,6 +12,8 @@ from isoline.pipeline import limits
 from isoline.pipeline.errors import JobError, did_you_mean, shortened
 from isoline.pipeline.job import Job
 
+_YAML_HINTS = {"'\\t'": ": indent with spaces", "an alias": ": put a glob that starts with * in quotes"}
+
 
 def load_job(path: Path) -> Job:
     """Read and validate a job file."""
@@ -25,7 +27,7 @@ def load_job(path: Path) -> Job:
         raise JobError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = ": indent with spaces" if "'\\t'" in str(error.problem) else ""
+        hint = next((hint for sign, hint in _YAML_HINTS.items() if sign in str(error)), "")
         raise JobError(f"{path}{place}: not valid YAML: {error.problem}{hint}") from None
     except yaml.YAMLError as error:
         raise JobError(f"{path}: not YAML text in UTF-8: {str(error).splitlines()[0]}") from None
@@ -56,6 +58,10 @@ def _explain(problem: Mapping[str, Any]) -> str:
         advice = f"add this setting. {_section(place[:-1]).model_fields[place[-1]].description or ''}".strip()
     elif problem["type"] == "value_error":
         advice = problem["msg"].removeprefix("Value error, ")
+    elif place == ["drift"] and isinstance(problem["input"], bool):
+        advice = "it is on by default, and `drift: null` turns it off"
+    elif place in (["source"], ["output"]) and isinstance(problem["input"], str):
+        advice = f"should be a section, such as {{path: {shortened(problem['input'])}}}"
     else:
         wanted = _WANTED.get(problem["type"]) or problem["msg"].removeprefix("Input ")
         advice = f"{wanted}, not {shortened(repr(problem['input']))}"

@@ -1,8 +1,10 @@
 """A job on bounded input: survey the files, run the pipeline into a staging folder, publish the results."""
 
+import os
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
@@ -83,6 +85,8 @@ def score(
 ) -> tuple[Any, dict[str, beam.PCollection]]:
     """The outputs of the job's transform, and those that go to files, by kind."""
     folders = {name: absolute(path) for name in ("start_from", "save_models") if (path := getattr(job, name))}
+    if (folder := folders.get("save_models")) and is_local(folder):
+        _check_writable(folder)
     transform = transforms.Monitor if job.classifier is None else transforms.Classify
     try:
         out = events | transform(found.layout.spec, spill_to=spill_to, **job.run_options() | folders)
@@ -90,6 +94,13 @@ def score(
         raise JobError(str(error)) from None
     per_event, batches = transform.per_event
     return out, {kind: out[batches if kind == per_event else kind] for kind in job.kinds}
+
+
+def _check_writable(folder: str) -> None:
+    """Models are saved last, when a failure would cost the whole run."""
+    nearest = next(path for path in (Path(folder), *Path(folder).parents) if os.path.exists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise JobError(f"save_models: {nearest} is not a folder that can be written to: name another")
 
 
 def _without_buckets(timeline: Record) -> Record:

@@ -27,7 +27,8 @@ def summarise(job: Job, layout: Layout, doubts: dict[str, str], tally: Tally) ->
     roles = {spec.key, spec.time, spec.label, SOURCE, ROW, *spec.keep} - {*(spec.features or ())}
     found = [name for name in [*layout.numeric, *sorted(tally.values)] if tally.values[name]]
     features = [name for name in dict.fromkeys(found) if name not in roles]
-    empty = [name for name in (*layout.numeric, *layout.undecided) if not tally.values[name]]
+    expected = *layout.numeric, *layout.undecided, *(spec.features or ())
+    empty = [name for name in expected if not tally.values[name]]
     summary = {
         "version": version("isoline"),
         "rows_in": counts["rows"],
@@ -52,6 +53,8 @@ def summarise(job: Job, layout: Layout, doubts: dict[str, str], tally: Tally) ->
     }
     if counts["events"] and not counts["ready"]:
         summary["notes"].append("every row fell in its key's warm-up, so none could alarm")
+    if job.classifier is None and counts["positives"] and not counts["negatives"]:
+        summary["notes"].append("every label counts as an anomaly: normal is 0, false, no, normal or ok")
     return summary
 
 
@@ -102,6 +105,8 @@ def summary_lines(summary: Summary, folder: str | None) -> Iterator[str]:
     rows = f"{summary['rows_in']:,} in, {summary['rows_scored']:,} scored"
     rows += f" ({summary['rows_in_warm_up']:,} in warm-up), {summary['rows_rejected']:,} rejected"
     yield line("Rows", rows)
+    if summary["rows_late"]:
+        yield line("Late", f"{summary['rows_late']:,} rows came after a later one of their key")
     if summary["job"]["key"]:
         yield line("Keys", f"{summary['keys']:,} of {shortened(summary['job']['key'])}")
     yield from column_lines(summary["features"], summary["left_out"])
@@ -127,7 +132,7 @@ def summary_lines(summary: Summary, folder: str | None) -> Iterator[str]:
 
 
 def column_lines(features: list[str], left_out: dict[str, str]) -> Iterator[str]:
-    yield line("Features", listed(features))
+    yield line("Features", listed(features) or "none")
     by_reason: dict[str, list[str]] = {}
     for name, reason in left_out.items():
         by_reason.setdefault(reason, []).append(name)

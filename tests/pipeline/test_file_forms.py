@@ -23,6 +23,10 @@ def timed(pattern):
     return csv_text(EVENTS, ";", time=lambda moment: moment.strftime(pattern))
 
 
+def zoned(zone, pattern="%Y-%m-%d %H:%M:%S %Z"):
+    return csv_text(EVENTS, time=lambda moment: moment.astimezone(ZoneInfo(zone)).strftime(pattern))
+
+
 def grouped(delimiter, thousands, decimal):
     marks = str.maketrans({",": thousands, ".": decimal})
     return csv_text(EVENTS, delimiter, number=lambda value: f'"{value:,}"'.translate(marks))
@@ -76,6 +80,14 @@ FORMS = {
     "month first with AM and PM": timed("%m/%d/%Y %I:%M:%S %p"),
     "year first with slashes": timed("%Y/%m/%d %H:%M:%S"),
     "month names": timed("%d %b %Y %H:%M:%S"),
+    "access log times": timed("%d/%b/%Y:%H:%M:%S %z"),
+    "HTTP times": timed("%a, %d %b %Y %H:%M:%S GMT"),
+    "ctime": timed("%a %b %d %H:%M:%S %Y"),
+    "Kibana times": timed("%b %d, %Y @ %H:%M:%S.000"),
+    "Go times": zoned("Asia/Kolkata", "%Y-%m-%d %H:%M:%S %z %Z"),
+    "Pacific times": zoned("America/Los_Angeles"),
+    "a delimiter after each row but the header": HEADER + BODY.replace("\n", ",\n"),
+    "a delimiter after the header alone": HEADER.replace("\n", ",\n") + BODY,
 }
 
 
@@ -106,6 +118,7 @@ def test_names_and_compression(tmp_path, name, pack):
         (("Größe\n" + CLEAN).encode("cp1252"), "source.encoding", {"encoding": "cp1252"}),
         (csv_text(EVENTS, "~"), "source.delimiter", {"delimiter": "~"}),
         ("a,b,c,d\n" + CLEAN, "source.skip_rows", {"skip_rows": 1}),
+        ("TOA5,a,b,c,d,e\n" + CLEAN, "source.skip_rows", {"skip_rows": 1}),
         (timed("%H:%M:%S on %j of %Y"), "source.time_format", {"time_format": "%H:%M:%S on %j of %Y"}),
         (
             csv_text(EVENTS, time=lambda moment: moment.timestamp() / 86400 + 25569),
@@ -113,7 +126,7 @@ def test_names_and_compression(tmp_path, name, pack):
             {"time_format": "spreadsheet"},
         ),
     ],
-    ids=["UTF-16", "cp1252", "odd delimiter", "two headers", "odd times", "spreadsheet days"],
+    ids=["UTF-16", "cp1252", "odd delimiter", "two headers", "wide title", "odd times", "spreadsheet days"],
 )
 def test_the_setting_that_a_message_names_resolves_it(tmp_path, content, message, setting):
     path = write(tmp_path / "data.csv", content)
@@ -242,3 +255,59 @@ def test_files_of_one_glob_may_differ_in_order_case_dialect_and_format(tmp_path)
 )
 def test_the_first_row_of_data_is_found(tmp_path, text, first):
     assert read(write(tmp_path / "a.csv", text), key=None, time=None)[0][0] == first
+
+
+def test_one_column_of_decimal_commas_is_one_column(tmp_path):
+    path = write(tmp_path / "a.csv", "temp\n60,35\n59,1\n61\n-0,5\n")
+    assert read(path, key=None, time=None) == ([{"temp": x} for x in (60.35, 59.1, 61, -0.5)], [])
+    assert read(path, {"delimiter": ","}, key=None, time=None)[0][0] == {"column1": 60, "column2": 35}
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("$1,234.50", 1234.5), ("-$5", -5), ("($5.25)", -5.25), ("12,5\u00a0€", 12.5), ("48.3%", 48.3)],
+)
+def test_currency_and_percent_signs_are_dropped(tmp_path, cell, value):
+    path = write(tmp_path / "a.csv", "machine;x\n" + f"a;{cell}\n" * 3)
+    assert read(path, time=None) == ([{"machine": "a", "x": value}] * 3, [])
+
+
+def test_money_with_a_doubtful_mark_is_not_guessed(tmp_path):
+    with pytest.raises(JobError, match=r"source\.decimal"):
+        read(write(tmp_path / "a.csv", "x\n950 €\n1.234 €\n"), key=None, time=None)
+
+
+@pytest.mark.parametrize("zone", ["Europe/London", "Europe/Paris", "Europe/Athens", "America/New_York"])
+def test_a_zone_s_letters_are_read_in_winter_and_summer(tmp_path, zone):
+    times = [datetime(2024, month, 1, tzinfo=ZoneInfo(zone)) for month in (1, 7)]
+    text = "time,x\n" + "".join(f"{time:%Y-%m-%d %H:%M:%S %Z},1\n" for time in times)
+    assert [event["time"] for event in read(write(tmp_path / "a.csv", text), key=None)[0]] == times
+
+
+def test_a_zone_that_its_letters_do_not_settle_is_not_guessed(tmp_path):
+    text = "time,x\n" + "2024-06-01 10:00:00 UTC,1\n" * 3 + "2024-06-01 10:00:00 IST,1\n"
+    assert [each["row"] for each in read(write(tmp_path / "a.csv", text), key=None)[1]] == [5]
+
+
+def test_a_time_of_day_alone_is_refused_with_the_way_out(tmp_path):
+    with pytest.raises(JobError, match="has no date: name the column of dates"):
+        read(write(tmp_path / "a.csv", timed("%H:%M:%S")))
+
+
+def test_a_file_with_only_a_header_may_have_other_columns(tmp_path):
+    write(tmp_path / "1.csv", "time,machine,other\n")
+    write(tmp_path / "2.csv", EVENTS)
+    assert read(str(tmp_path)) == (EVENTS, [])
+
+
+def test_a_folder_of_folders_gets_a_glob_to_try(tmp_path):
+    write(tmp_path / "day=1" / "a.parquet", EVENTS)
+    with pytest.raises(JobError, match=r"use a glob such as .*/\*/\*\.parquet"):
+        read(str(tmp_path))
+
+
+def test_joined_files_are_refused_if_the_columns_change_places(tmp_path):
+    events, rejected = read(write(tmp_path / "a.csv", CLEAN + CLEAN))
+    assert (events, len(rejected)) == (EVENTS * 2, 1)
+    with pytest.raises(JobError, match="row 62 is a header with the columns in another order"):
+        read(write(tmp_path / "a.csv", CLEAN + "time,machine,flow rate,temp\n" + BODY))

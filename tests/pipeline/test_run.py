@@ -218,3 +218,18 @@ def test_another_beam_file_system_serves_for_input_and_output(tmp_path):
     shutil.rmtree(tmp_path / "in")
     with pytest.raises(JobError, match="no file matches"):
         run(f"bucket:/{tmp_path}/in/*", tmp_path / "out")
+
+
+def test_a_folder_for_models_that_cannot_be_made_is_refused_before_the_work(tmp_path):
+    path = write(tmp_path / "a.csv", make_events())
+    with pytest.raises(JobError, match=r"save_models: .*a\.csv is not a folder"):
+        run(path, tmp_path / "out", save_models=f"{path}/models")
+
+
+def test_the_summary_doubts_codes_taken_as_features_and_labels_that_are_never_normal(tmp_path):
+    events = [
+        event | {"__index_level_0__": 7 * n % 11, "pid": 4, "card": 4 * 10**15 + n % 3, "kind": "benign"}
+        for n, event in enumerate(make_events(200))
+    ]
+    notes = run(write(tmp_path / "a.parquet", events), tmp_path / "out", label="kind")["notes"]
+    assert [note.split()[0] for note in notes] == ["__index_level_0__", "pid", "card", "every"]

@@ -41,7 +41,7 @@ def line_blocks(file: BinaryIO, encoding: str) -> Iterator[bytes]:
     try:
         block = stream.read(_FIRST_BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
         if b"\0" in block[:4]:
-            raise JobError(f"this is not {encoding} text: if it is UTF-16, set source.encoding: utf-16")
+            raise JobError(f"this is not {encoding} text: if it is UTF-16, set source.encoding to utf-16")
         while block:
             is_long = len(block) > MAX_LINE_BYTES
             # Only the first line can be too long, since less than the limit is read at a time.

@@ -14,8 +14,10 @@ from isoline.pipeline.job import Source
 from isoline.pipeline.limits import MAX_LINE_BYTES
 from isoline.pipeline.read.chunk import Chunk, Wanted, flat_columns, line_blocks, unreadable
 from isoline.pipeline.read.dialect import Dialect, find_dialect
+from isoline.pipeline.read.numbers import true_rows
 
 _TOTALS = ("total", "totals", "grand total", "sum")
+_MAX_HEADERS = 100  # to look at in a block, since a column may also hold the names of columns
 
 
 def read_csv(file: BinaryIO, source: str, options: Source, wanted: Wanted) -> Iterator[Chunk]:
@@ -88,6 +90,7 @@ class CsvParser:
         filled = self._filled(table)
         if filled is not None:
             table, rows = table.filter(filled), rows[filled]
+        self._refuse_another_header(table, rows)
         rejected = [
             unreadable(self.source, self.row + misfit.number - 1, _fault(misfit), misfit.text.encode())
             for misfit in misfits
@@ -100,6 +103,17 @@ class CsvParser:
         self.row += last.number - 1
         self.unfinished = last.text.removesuffix(self.end_mark).encode()
         return Chunk(self.source, flat_columns(table, self.wanted), rows, rejected, typed=False)
+
+    def _refuse_another_header(self, table: pa.Table, rows: np.ndarray) -> None:
+        """Where files were joined, or a logger restarted, the columns may go on in another order."""
+        names = self.dialect.names
+        for index in true_rows(pc.is_in(table.column(0), pa.array(names)).combine_chunks())[:_MAX_HEADERS]:
+            cells = tuple((column[index].as_py() or "").strip() for column in table.columns)
+            moved = any(cell in names and cell != name for cell, name in zip(cells, names, strict=True))
+            if moved and len({*cells} & {*names}) > max(len(names) / 2, 1):
+                raise JobError(
+                    f"row {rows[index]} is a header with the columns in another order: split the file there"
+                )
 
     def _split(self, data: bytes) -> tuple[pa.Table, list[pyarrow.csv.InvalidRow]]:
         misfits = []

@@ -1,6 +1,7 @@
 """How a CSV file is laid out. DuckDB finds the delimiter; the header is the first row to name the data."""
 
 import csv
+import re
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from isoline.pipeline.limits import MAX_COLUMNS, MAX_LINE_BYTES
 
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 200_000
+_DECIMAL_COMMA = re.compile(r"[+-]?\d[\d. ]*(,\d+([eE][+-]?\d+)?)?")
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,11 @@ def find_dialect(head: str, delimiter: str | None, skip_rows: int | None) -> Dia
     rows = [(cells, line) for cells, line in rows if any(cells)]
     if not rows:
         return None
-    at = 0 if skip_rows is not None else _header_index([cells for cells, _ in rows])
-    names, line = rows[at]
+    table = [cells for cells, _ in rows]
+    if delimiter is None and sniffed.delimiter == "," and _is_one_column_of_decimal_commas(table):
+        return find_dialect(head, ";", skip_rows)
+    at = 0 if skip_rows is not None else _header_index(table)
+    names, line = _as_wide_as_the_data(table[at], table[at + 1 :]), rows[at][1]
     if len(names) > MAX_COLUMNS:
         raise JobError(f"more than {MAX_COLUMNS:,} columns")
     if skip_rows is None and _is_data(names, lines[line - 1 : line + 20], sniffed.delimiter):
@@ -75,6 +80,22 @@ def _sniff(lines: list[str], delimiter: str | None) -> _Sniffed:
             if delimiter:
                 return _Sniffed(delimiter, "", True)
             raise JobError("cannot tell how its fields are separated: set source.delimiter") from None
+
+
+def _is_one_column_of_decimal_commas(rows: list[list[str]]) -> bool:
+    """One name above rows such as 60,35. If it is a title above two columns, `delimiter` says so."""
+    numbers = [index for index, row in enumerate(rows) if _DECIMAL_COMMA.fullmatch(",".join(row))]
+    return 2 * len(numbers) >= len(rows) and numbers[0] > 0 and len(rows[numbers[0] - 1]) == 1
+
+
+def _as_wide_as_the_data(names: list[str], data: list[list[str]]) -> list[str]:
+    """Some loggers end each row with a delimiter but not the header, or the other way round."""
+    if not data:
+        return names
+    width = Counter(map(len, data)).most_common(1)[0][0]
+    if any(names[width:]) or any(any(row[len(names) :]) for row in data if len(row) == width):
+        return names
+    return (names + [""] * width)[:width]
 
 
 def _header_index(rows: list[list[str]]) -> int:

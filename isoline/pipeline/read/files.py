@@ -113,6 +113,11 @@ def _match(pattern: str) -> list[tuple[str, int]]:
         inside = list_files(escaped(pattern.rstrip("/")) + "/*")
         # Writers leave such files as _SUCCESS and .part-0.crc beside the data.
         found = [file for file in inside if format_of(file[0]) and os.path.basename(file[0])[0] not in "._"]
+        if not found:
+            raise JobError(
+                f"source.path: there is no CSV, JSON Lines or Parquet file directly in {pattern}: "
+                f"for those in its folders, use a glob such as '{pattern.rstrip('/')}/*/*.parquet'"
+            )
     else:
         # A name with brackets in it is first of all a name.
         literal = pattern

@@ -12,7 +12,11 @@ from isoline.pipeline.read.layout import text_of
 from isoline.pipeline.read.numbers import Notation, holds_numbers, is_text, parse_numbers, without_missing
 from isoline.pipeline.read.times import COMPACT, EPOCH, parse_times
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|uuid|serial|seq|row)$|^unnamed)|[a-z]I[dD]$")
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|idx|index|uuid|serial|seq|row|pid|port|zip|mcc|code)$|^unnamed|^__index_level_)"
+    r"|[a-z]I[dD]$"
+)
+_CLOCK = re.compile(r"(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?")
 _LABEL_NAME = re.compile(r"(?i)(^|[\W_])(label|anomaly|anomalous|outlier|target|class|fraud|changepoint)$")
 _SPREADSHEET_DAYS = (20_000, 70_000)  # 1954 to 2091
 
@@ -42,8 +46,8 @@ def _ambiguous_number(text: pa.Array, fits: list[Notation]) -> str | None:
     """1,234 always is. 1.234 is far more often a fraction, unless it stands among such as 950."""
     if not {Notation.POINT, Notation.COMMA} <= {*fits}:
         return None
-    marked = text.filter(pc.match_substring_regex(text, r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"))
-    hundreds = text.filter(pc.match_substring_regex(text, r"^[+-]?[1-9]\d\d$"))
+    marked = text.filter(pc.match_substring_regex(text, r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*$"))
+    hundreds = text.filter(pc.match_substring_regex(text, r"^[^\d.,]*[1-9]\d\d[^\d.,]*$"))
     doubtful = Notation.PLAIN not in fits or (len(hundreds) and 2 * (len(marked) + len(hundreds)) > len(text))
     return marked[0].as_py() if len(marked) and doubtful else None
 
@@ -96,7 +100,8 @@ def doubtful_part(name: str, column: pa.Array, notation: Notation) -> str | None
         if whole or np.allclose(steps, steps[0], rtol=0.01, atol=0):
             return "counter"
     padded = is_text(column) and pc.any(pc.match_substring_regex(column, r"^0\d+$")).as_py()
-    if whole and (padded or _ID_NAME.search(name)):
+    as_long_as_a_card_number = values.min() > 1e14
+    if whole and (padded or as_long_as_a_card_number or _ID_NAME.search(name)):
         return "id"
     if whole and _LABEL_NAME.search(name) and len(np.unique(values)) <= 10:
         return "label"
@@ -113,6 +118,11 @@ def time_style(name: str, column: pa.Array, given: str | None, further: Iterable
     if not given and "-" not in example:
         styles.remove("year-first")
     styles = _best_styles(values, styles)
+    if not given and _CLOCK.fullmatch(example):
+        raise JobError(
+            f"{name}: '{example}' has no date: name the column of dates as time "
+            "(the rows of one day keep their order), or no column"
+        )
     if 2 * parse_times(values, styles[0], "UTC").null_count > len(values):
         fault = f"does not fit '{given}'" if given else "is not a time in a known form"
         raise JobError(

@@ -26,8 +26,9 @@ _MISSING_WORDS = (
 )
 _MISSING = pa.array({case(word) for word in _MISSING_WORDS for case in (str.lower, str.upper, str.title)})
 _NO_TEXT = pa.scalar(None, pa.string())
-# Booleans, and the minus of typesetters and of accountants.
+# Currency and percent signs, booleans, and the minus of typesetters and of accountants.
 _RARE_SPELLINGS = (
+    (r"^([(+\x{2212}-]?)\p{Sc} *| *[\p{Sc}%](\)?)$", r"\1\2"),
     ("^true$", "1"),
     ("^false$", "0"),
     ("\u2212", "-"),

@@ -62,7 +62,8 @@ def _first_chunks(parts: list[Part], source: Source, wanted: Wanted) -> Iterator
                 yield Chunk(chunk.source, columns, chunk.rows[:size], typed=chunk.typed)
                 break
     if unreadable and not found:
-        raise JobError(f"{unreadable['source']}, row {unreadable['row']}: {unreadable['reason']}")
+        advice = ": if the header is further down, set source.skip_rows" if parts[0].format == "csv" else ""
+        raise JobError(f"{unreadable['source']}, row {unreadable['row']}: {unreadable['reason']}{advice}")
 
 
 def _job_names(spellings: list[str], chunks: list[Chunk], layout: Layout) -> dict[str, str]:

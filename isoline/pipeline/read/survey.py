@@ -111,7 +111,7 @@ def _with_columns(layout: Layout, sample: Sample, find_notation: bool) -> Layout
     left_out, candidates = {}, {}
     for name in sample.names:
         if name in features or (name not in layout.named and not spec.features and layout.wanted(name)):
-            candidates[name] = sample.cells[name]
+            candidates[name] = sample.cells.get(name, pa.nulls(0))  # A file with no rows has only names.
         elif name not in layout.named:
             left_out[name] = (
                 "ignored" if layout.is_ignored(name) or not spec.features else "not under features"

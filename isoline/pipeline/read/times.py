@@ -31,11 +31,29 @@ _LOOSE_ISO = [
     (rf"^(\d{{4}})[./]{_SHORT}[./]{_SHORT}", r"\1-\2-\3"),
     (r"^(\d{4}-\d\d)$", r"\1-01"),
     (r"(:\d\d),(\d)", r"\1.\2"),
-    (r"(\d) ([+-]\d\d:?\d\d)$", r"\1\2"),
+    (r"(\d) ([+-]\d\d:?\d\d)( [A-Z]{3,5})?$", r"\1\2"),
 ]
+# DuckDB takes BST for Bangladesh and does not know CEST. CST, IST and the like name several zones.
+_OFFSETS = {
+    "+00:00": "UTC|GMT|WET",
+    "+01:00": "BST|CET|WEST|MEZ",
+    "+02:00": "CEST|EET|MESZ",
+    "+03:00": "EEST|MSK",
+    "+09:00": "JST|KST",
+    "+10:00": "AEST",
+    "+11:00": "AEDT",
+    "-04:00": "EDT",
+    "-05:00": "EST|CDT",
+    "-06:00": "MDT",
+    "-07:00": "MST|PDT",
+    "-08:00": "PST",
+}
+_ZONE_LETTERS = r":\d\d(\.\d*)? ?[A-Za-z]{3,5}$"
 _DATES = ("%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y")
 _CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p")
 _WORDED = [date + clock for date in _DATES for clock in _CLOCKS]
+_WORDED += ["%a %b %d %H:%M:%S %Y", "%b %d, %Y @ %H:%M:%S.%f"]  # C's ctime, and Kibana
+_WORDED_WITH_ZONE = ["%d/%b/%Y:%H:%M:%S%z", "%a, %d %b %Y %H:%M:%S%z"]  # access logs, and HTTP
 
 _MICROS_PER_UNIT = {"epoch-seconds": 1e6, "epoch-milliseconds": 1e3, "spreadsheet": 86400e6}
 _SPREADSHEET_DAYS_TO_1970 = 25569
@@ -102,15 +120,26 @@ def _from_text(text: pa.Array, style: str, zone: str) -> pa.Array:
         with suppress(pa.ArrowInvalid):
             text[:64].cast(kind)  # A cast is slow to fail, so try a few first.
             return _in_utc(text.cast(kind), zone)
-    text = _rewritten(without_missing(text), _LOOSE_ISO)
+    text = _with_offsets(_rewritten(without_missing(text), _LOOSE_ISO))
     iso = r"CASE WHEN regexp_matches(text, '^\d{4}-') THEN epoch_us(TRY_CAST(text AS TIMESTAMPTZ)) END"
     clock = sql.evaluate(iso, text=text).view(pa.timestamp("us"))
     has_zone = pc.match_substring_regex(text, r":\d\d(\.\d*)?\s*[A-Za-z+-]")
     times = pc.if_else(has_zone, clock.view(TIME), _in_utc(clock, zone))
-    if times.null_count > text.null_count:
-        left = pc.and_(pc.is_valid(text), pc.is_null(times))
-        times = pc.replace_with_mask(times, left, _by_pattern(text.filter(left), _WORDED, zone))
+    for patterns in _WORDED_WITH_ZONE, _WORDED:
+        if times.null_count > text.null_count:
+            left = pc.and_(pc.is_valid(text), pc.is_null(times))
+            times = pc.replace_with_mask(times, left, _by_pattern(text.filter(left), patterns, zone))
     return times
+
+
+def _with_offsets(text: pa.Array) -> pa.Array:
+    """With an offset in place of a zone's abbreviation, or null if that does not tell the offset."""
+    if not pc.match_substring_regex(text, _ZONE_LETTERS).true_count:
+        return text
+    text = _rewritten(
+        text, [(rf"(?i)(\d) ?({names})$", rf"\1{offset}") for offset, names in _OFFSETS.items()]
+    )
+    return pc.if_else(pc.match_substring_regex(text, _ZONE_LETTERS), None, text)
 
 
 def _by_pattern(text: pa.Array, patterns: list[str], zone: str) -> pa.Array:
