@@ -134,7 +134,7 @@ def _memory_in_rows(folder: Path, count: int) -> Row:
     early, late = max(sizes[tenth : 2 * tenth]), max(sizes[-tenth:])
     result = f"{early:.0f} MB after a fifth, {late:.0f} MB at the end"
     return Row(
-        f"watch: memory over {count:,} events on standard input", result, "flat (10%)", late < 1.1 * early
+        f"watch: memory over {count:,} events on standard input", result, "flat (5%)", late < 1.05 * early
     )
 
 

@@ -52,9 +52,9 @@ def one_class_sigma(plain: Singles, sharpened: Singles) -> float:
     dimension, distances = plain.shape[1], pair_distances(plain)
     near, median, far = (float(distances[len(distances) * percent // 100]) for percent in (5, 50, 99))
     tail = far / median / math.sqrt(chdtri(dimension, 0.01) / chdtri(dimension, 0.5))
-    sigma = min(0.25 * dimension / (dimension + 0.7) * median, max(near, 0.12 * median)) * max(tail, 1.0)
+    sigma = min(0.25 * dimension / (dimension + 0.3) * median, max(near, 0.12 * median)) * max(tail, 1.0)
     distances = distances if sharpened is plain else pair_distances(sharpened)
-    return max(min(sigma, 0.5 * median), 0.6 * float(distances[len(distances) // 20]))
+    return max(min(sigma, min(0.15 * dimension, 0.5) * median), 0.6 * float(distances[len(distances) // 20]))
 
 
 def steady_constant(previous: float | None, reference_sigma: float, rate: float) -> float:

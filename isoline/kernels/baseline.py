@@ -15,7 +15,8 @@ from isoline.kernels.scaling import centre_and_scale
 
 GAIN = 1 / 16
 LARGEST = 1e37  # Values are kept as float32.
-LEVEL, LAST, SEEN = range(3)  # The rows of `tracks`: the average, the last value followed, a count.
+# The rows of `tracks`: the average, the last value followed, the last value, and a count.
+LEVEL, LAST, PREVIOUS, SEEN, TRACKS = range(5)
 MIDDLE, REACH, LEASH, JUMP, LEVEL_MIDDLE, LEVEL_REACH = range(6)  # The rows of `guards`.
 _KNOWN_RANGE = 4.0  # In scales of the value.
 _LEASH = 6.0  # The baseline stays this close to the middle, so that a slow slide alarms in the end.
@@ -39,7 +40,10 @@ def fit_baseline(
     consecutive events. The memory is the number of events that are worth one independent event.
     """
     centres, scales = centre_and_scale(np.hstack([values, values - baselines, baselines]))
-    (centre, _, level_centre), (scale, gap_scale, level_scale) = centres.reshape(3, -1), scales.reshape(3, -1)
+    centre, lead, level_centre = centres.reshape(3, -1)
+    scale, gap_scale, level_scale = scales.reshape(3, -1)
+    # Gaps are kept to three digits, which says nothing about the baseline beside a far outlier.
+    baselines = np.where(np.abs(values - baselines) < 32 * scale, baselines, np.nan)
     x, b, consecutive = (np.clip((array - centre) / scale, -5, 5) for array in (values, baselines, pairs))
     slope, correlation = _regress(x, b)
     follow = np.clip(slope, 0, 1) * np.clip((correlation - 0.3) / 0.15, 0, 1)
@@ -55,7 +59,8 @@ def fit_baseline(
         (follow < 0.5) & (events >= _EVENTS_FOR_DISPLACEMENT), _DISPLACED * level_scale, np.inf
     )
     leash = np.where(unexplored | (events < _EVENTS_FOR_LEASH), LARGEST, _LEASH * scale)
-    guards = np.array([centre, _KNOWN_RANGE * scale, leash, _ABRUPT * gap_scale, level_centre, level_reach])
+    jump = np.maximum(_ABRUPT * gap_scale, np.abs(lead))  # A counter's steady steps are no jumps.
+    guards = np.array([centre, _KNOWN_RANGE * scale, leash, jump, level_centre, level_reach])
     return follow, guards, np.minimum(memory, 4 / GAIN)
 
 
@@ -81,20 +86,46 @@ def displaced(row: Floats, tracks: Floats, guards: Floats) -> bool:
     return found
 
 
-@per_event
+@internal
 def track(row: Floats, tracks: Floats, guards: Floats, gain: float) -> None:
     """Move each baseline toward the row, except after a jump out of the feature's known range.
 
-    Such a jump is a fault until it is accepted: following it would hide it.
+    Such a jump is a fault until it is accepted: following it would hide it. A jump inside the range (a
+    switch, a counter's reset) takes the baseline with it as soon as the next value confirms it.
     """
     for j in range(len(row)):
-        value = row[j]
-        if not math.isfinite(value):
+        if not math.isfinite(row[j]):
             continue
+        value, previous = min(max(row[j], -LARGEST), LARGEST), tracks[PREVIOUS, j]
+        tracks[PREVIOUS, j] = value
         tracks[SEEN, j] += 1
-        outside = abs(value - guards[MIDDLE, j]) > guards[REACH, j]
-        if not (outside and abs(value - tracks[LAST, j]) > guards[JUMP, j]):
-            step = gain if tracks[SEEN, j] * gain >= 1 else 1 / tracks[SEEN, j]
-            low, high = guards[MIDDLE, j] - guards[LEASH, j], guards[MIDDLE, j] + guards[LEASH, j]
-            tracks[LEVEL, j] += step * (min(max(value, low), high) - tracks[LEVEL, j])
-            tracks[LAST, j] = value
+        if abs(value - tracks[LAST, j]) > guards[JUMP, j]:
+            outside = abs(value - guards[MIDDLE, j]) > guards[REACH, j]
+            if outside or previous == tracks[LAST, j]:
+                continue
+            tracks[LEVEL, j] = value
+        step = gain if tracks[SEEN, j] * gain >= 1 else 1 / tracks[SEEN, j]
+        low, high = guards[MIDDLE, j] - guards[LEASH, j], guards[MIDDLE, j] + guards[LEASH, j]
+        tracks[LEVEL, j] += step * (min(max(value, low), high) - tracks[LEVEL, j])
+        tracks[LAST, j] = value
+
+
+def replay(values: Floats, strides: Floats) -> tuple[Floats, Floats]:
+    """Each row's gap to a new baseline that passes over glitches, and the tracks at the end.
+
+    A row stands for `strides` events.
+    """
+    centre, scale = centre_and_scale(values)
+    steady = np.where(np.abs(values - centre) <= _LEASH * scale, values, np.nan)
+    tracks, levels = np.zeros((TRACKS, len(centre))), np.empty_like(steady)
+    tracks[LEVEL] = steady[np.argmax(steady == steady, axis=0), np.arange(len(centre))]
+    _replay(steady, np.minimum(GAIN * strides, 0.25), no_guards(len(centre)), tracks, levels)
+    return values - levels, tracks
+
+
+@per_event
+def _replay(values: Floats, gains: Floats, guards: Floats, tracks: Floats, levels: Floats) -> None:
+    for i in range(len(values)):
+        for j in range(values.shape[1]):
+            levels[i, j] = tracks[LEVEL, j]
+        track(values[i], tracks, guards, gains[i])

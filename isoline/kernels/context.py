@@ -38,8 +38,16 @@ def expand(
     """
     lags, first = history.shape[1], CATEGORY_COLUMNS * len(counts)
     for i in range(len(values)):
+        present = False  # An empty row is no event, and leaves no trace in the lags.
+        for j in range(values.shape[1]):
+            present |= math.isfinite(values[i, j])
         for field in range(len(counts)):
+            present |= hashes[i, field] != NO_CATEGORY
             _encode(hashes[i, field], counts[field], out[i, CATEGORY_COLUMNS * field :], learn)
+        if not present:
+            for column in range(out.shape[1]):
+                out[i, column] = math.nan
+            continue
         slot = _nearest_known_slot(visits, periods[i]) if len(visits) else -1
         for j in range(values.shape[1]):
             value = values[i, j] if math.isfinite(values[i, j]) else math.nan

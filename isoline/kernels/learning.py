@@ -49,7 +49,7 @@ _GROSS_IN_A_BURST = 3
 _WHOLE_RUN = 32  # Events of a run that are all kept; after them, a sample is.
 _HELD_SAMPLE = 192
 _LEAK = 0.02
-_TAIL_EXPONENT, _TAIL_HEAD_START = 0.85, 0.4
+_TAIL_EXPONENT, _TAIL_HEAD_START = 0.85, 0.6
 _ESTABLISHED = 8  # Values after which a late feature is taken up.
 
 

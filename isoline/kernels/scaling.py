@@ -10,8 +10,8 @@ _QUANTILES = np.array([[0.1], [0.25], [0.5], [0.75], [0.9]])
 _NORMAL_IQR, _NORMAL_DECILE_RANGE = 1.349, 2.563
 _ROUNDING = 1e-14  # Relative differences below this come from arithmetic, not from the data.
 _STORAGE_ROUNDING = 1e-5  # And below this share of a column's decile range, from keeping it as float32.
-_WINDOW_EDGES = np.linspace(0.2, 0.8, 21)
-_NORMAL_WINDOW = 0.082  # The median width of those windows on normal data.
+_SMALLEST_SCALE = 1e-30
+_WINDOW_EDGES = np.linspace(0.05, 0.95, 19)
 
 
 def centre_and_scale(sample: Floats) -> tuple[Floats, Floats]:
@@ -35,7 +35,7 @@ def centre_and_scale(sample: Floats) -> tuple[Floats, Floats]:
             scale[j] = _scale_of_ties(columns[j, : present[j]] - centre[j], rounding[j], abs(centre[j]))
         else:
             centre[j], scale[j] = 0.0, 1.0
-    return centre, scale
+    return centre, np.maximum(scale, _SMALLEST_SCALE)
 
 
 def _scale_of_ties(deviations: Floats, rounding: float, size: float) -> float:
@@ -48,18 +48,25 @@ def _scale_of_ties(deviations: Floats, rounding: float, size: float) -> float:
 
 
 def mode_scales(sample: Floats) -> Floats:
-    """The spread within a mode, for each column whose middle has a hole between modes; else infinity.
+    """The spread within a mode, for each column whose density has a deep dip; else infinity.
 
-    The interquartile range of such a column spans the hole, and a kernel that wide would fill it.
+    The interquartile range of such a column spans the dip, and a kernel that wide would fill it.
     """
     columns = np.sort(np.ascontiguousarray(sample.T))
     present = np.count_nonzero(columns == columns, axis=1)[:, None]
     edges = np.take_along_axis(columns, (present * _WINDOW_EDGES).astype(int), axis=1)
-    widths = np.sort(edges[:, 1:] - edges[:, :-1])
-    spread = widths[:, widths.shape[1] // 2] / _NORMAL_WINDOW
-    # Flags and counts have holes too, but no event falls into those.
-    holed = (present[:, 0] >= 200) & (widths[:, 0] > 0) & (widths[:, -1] > 0.8 * spread)
-    return np.where(holed, spread / 2, np.inf)
+    widths = edges[:, 1:] - edges[:, :-1]  # Each holds 5% of the rows: narrow where they are dense.
+    left = np.minimum.accumulate(widths, axis=1)
+    right = np.minimum.accumulate(widths[:, ::-1], axis=1)[:, ::-1]
+    # Among many features, a shallow dip in one is not worth the weight that sharpening would give it.
+    depth = min(max(2.0 * len(columns) - 1, 3.0), 7.0)
+    excess = widths - depth * np.maximum(left, right)
+    each, dip = np.arange(len(columns)), np.argmax(excess, axis=1)
+    # A normal mode's peak density is 0.4 of its mass over its spread; the narrowest window overstates it.
+    mass = _WINDOW_EDGES[dip] + 0.025
+    spread = 0.5 * (mass**2 * left[each, dip] + (1 - mass) ** 2 * right[each, dip]) / 0.05
+    # Flags and counts have dips too, but no event falls into those.
+    return np.where((present[:, 0] >= 200) & (left[:, -1] > 0) & (excess[each, dip] > 0), spread, np.inf)
 
 
 def whitening(

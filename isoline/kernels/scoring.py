@@ -31,7 +31,7 @@ NO_LEVEL_SET = LevelSet(
     Geometry(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros((0, 0), np.float32)),
     np.zeros((1, 0), np.float32),
     no_series(),
-    Calibration(np.zeros((2, 1)), 0.0, 1.0),
+    Calibration(np.zeros((2, 1)), 0.0, 1.0, 1.0),
     1.0,
     0.0,
     0.0,

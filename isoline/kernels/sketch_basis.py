@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Integers, Singles
+from isoline.kernels.baseline import LARGEST
 from isoline.kernels.random import normals
 from isoline.kernels.scaling import centre_and_scale
 
@@ -33,7 +34,7 @@ def smoothing(features: int) -> float:
 
 def fit_basis(sample: Floats, columns: Integers) -> Basis:
     """Fit to `columns` of rows with NaN for gaps. Each of them must have a value."""
-    sample = np.ascontiguousarray(sample[:, columns])
+    sample = np.ascontiguousarray(sample[:, columns]).clip(-LARGEST, LARGEST)
     centre, scale = centre_and_scale(sample)
     scale = _refined(sample, centre, scale)
     z = np.clip((sample - centre) / scale, -1e4, 1e4)

@@ -83,7 +83,7 @@ def fit_svm(
         t=None if lam is None else t_for(math.log(lam), total, sigma, dimension),
         nu=nu,
         start=None if start is None else _per_row(start, count, "warm_start"),
-        tolerance=tolerance,
+        tolerance=tolerance * min(dimension / 4, 1),  # With few features, f strays further between points.
     )
     return SvmFit(points, labels, beta, t, sigma, lam or bounded_exp(log_lam_for(t, total, sigma, dimension)))
 

@@ -80,7 +80,9 @@ class Features:
             self._fill_slowly(self._completed(x, learn))
         if self._context is None:
             return self._values
-        time = to_microseconds(x.get(self._time), self._zone) if self._seasonal else NO_TIME
+        if self._seasonal and self._time not in x:
+            raise self._no_time(x)
+        time = to_microseconds(x[self._time], self._zone) if self._seasonal else NO_TIME
         categories = [to_category(x.get(name)) for name in self._categorical]
         return self._context.vector(self._values[None], time, categories, learn)
 
@@ -94,6 +96,9 @@ class Features:
         if isinstance(X, Rows):
             return X
         if hasattr(X, "columns"):
+            names = getattr(X, "column_names", X.columns)
+            if self._seasonal and self._time not in names:
+                raise self._no_time(names)
             return table_to_rows(X, self._time, self._zone if self._seasonal else None, self._categorical)
         if self._seasonal or self._categorical:
             raise ValueError("seasonality and categorical need named columns: pass a table, not an array")
@@ -120,13 +125,14 @@ class Features:
         if self._context is not None:
             self._context.set_state(state["context"])
 
+    def _no_time(self, fields: Iterable[Hashable]) -> ValueError:
+        return ValueError(f"seasonality needs the time field {self._time!r}, but the fields are {[*fields]}")
+
     def _completed(self, x: Mapping[Any, Any], learn: bool) -> dict[Any, Any]:
         """The event with NaN for each absent feature. When learning, its new fields become features."""
         completed = {**self._gaps, **x}
-        if len(completed) != len(self._gaps):
-            if learn:
-                self._register(x)
-            self._fields = len(self.names) + len(x.keys() & self._reserved)
+        if learn and len(completed) != self._fields and not x.keys() <= self._known:
+            self._register(x)
         return completed
 
     def _fill_slowly(self, x: Mapping[Any, Any]) -> None:

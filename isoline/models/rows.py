@@ -71,11 +71,9 @@ def array_to_rows(X: Any, known_names: Sequence[Hashable]) -> Rows:
     if array.ndim != 2:
         raise ValueError(f"X must be 2-D (rows, features), not of shape {array.shape}: try X.reshape(-1, 1)")
     width = array.shape[1]
-    if width == len(known_names):
-        return Rows(tuple(known_names), _numbers(array))
-    if any(isinstance(name, str) for name in known_names):
-        raise ValueError(f"X has {width} columns but the model has {len(known_names)} named features")
-    return Rows(tuple(range(width)), _numbers(array))
+    if known_names and width != len(known_names):
+        raise ValueError(f"X has {width} columns but the model has {len(known_names)} features: pass a table")
+    return Rows(tuple(known_names or range(width)), _numbers(array))
 
 
 def table_to_rows(X: Any, time: str | None, zone: tzinfo | None, categorical: Collection[str]) -> Rows:
@@ -100,7 +98,7 @@ def table_to_rows(X: Any, time: str | None, zone: tzinfo | None, categorical: Co
     for j, name in enumerate(names):
         values[:, j] = _numbers(frame.get_column(name).to_numpy())
     times = None
-    if zone and time and time in frame.columns:
+    if zone and time:
         times = np.array([to_microseconds(cell, zone) for cell in cells(time)], np.int64)
     present = [name for name in categorical if name in frame.columns]
     return Rows(tuple(names), values, times, {name: [*map(to_category, cells(name))] for name in present})

@@ -9,7 +9,7 @@ from tests.streams import normal
 
 @pytest.mark.parametrize("nu", [0.05, 0.3, 0.6, 0.9])
 @pytest.mark.parametrize(
-    ("features", "sigma"), [(1, 0.2), (2, 0.4), (5, 0.8), (8, 1.2), (32, 1.0), (32, 3.0)]
+    ("features", "sigma"), [(1, 0.1), (1, 0.2), (2, 0.4), (5, 0.8), (8, 1.2), (32, 1.0), (32, 3.0)]
 )
 def test_agrees_with_libsvm(features, sigma, nu):
     X = normal(600, features)

@@ -89,3 +89,28 @@ def test_a_direction_ignores_the_other_side_and_keeps_the_rate():
     detector = LevelSetDetector.from_bytes(detector.to_bytes())
     rows = [(9, 0, 0), (-9, 0, 0), (0, 9, 0), (0, -9, 0), (0, 0, -9)]
     assert [detector.explain_one(dict(enumerate(row))).alarm for row in rows] == [1, 0, 0, 1, 1]
+
+
+def test_a_misspelt_field_is_pointed_out():
+    detector = LevelSetDetector(seasonality="day", time="ts")
+    with pytest.raises(ValueError, match=r"time field 'ts'.*'at'"):
+        detector.process_many(office_load(1))
+    with pytest.raises(ValueError, match="time field 'ts'"):
+        detector.learn_one({"at": 0, "load": 1.0})
+    with pytest.warns(UserWarning, match="Load"):
+        LevelSetDetector(direction={"Load": "up"}).learn_many(office_load(1))
+
+
+def test_a_feature_that_takes_a_categorys_place_is_seen():
+    detector = LevelSetDetector(categorical=["c"])
+    for i, (a, b) in enumerate(normal(1500, 2).tolist()):
+        detector.learn_one({"a": a, "c": "u"} if i < 500 else {"a": a, "b": b})
+    assert detector.explain_one({"a": 0.0, "b": 50.0}).alarm
+
+
+def test_empty_rows_leave_no_trace_in_the_lags():
+    X = normal(1000, 2)
+    X[::7] = np.nan
+    kept = ~np.isnan(X[:, 0])
+    with_empty, without = (LevelSetDetector(lags=2).process_many(rows).score for rows in (X, X[kept]))
+    assert np.array_equal(with_empty[kept], without)

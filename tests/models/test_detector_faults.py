@@ -1,6 +1,7 @@
 """Bursts, steps, spikes and messy events, and what is blamed for them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from isoline import LevelSetDetector
@@ -142,7 +143,7 @@ def test_huge_values_poison_nothing():
 
 def test_a_late_feature_is_taken_up_quietly():
     detector = trained(normal(100_000, 3))
-    assert detector.process_many(normal(3000, 4, seed=1)).alarm.mean() < 0.004
+    assert detector.process_many(pd.DataFrame(normal(3000, 4, seed=1))).alarm.mean() < 0.004
     verdict = detector.explain_one(event(0, 0, 0, 9))
     assert (verdict.alarm, verdict.causes[0].feature) == (True, 3)
 
@@ -189,3 +190,33 @@ def test_blocks_explain_as_the_loop_does():
         detector.learn_one(event(*row))
     assert found == expected
     assert len(found) >= 8
+
+
+@pytest.mark.parametrize("glitch", [-9999, 2**32])
+def test_a_glitch_in_warm_up_blinds_nothing(glitch):
+    X = np.c_[normal(10_000, 1).cumsum(axis=0), normal(10_000, 2, seed=1)]
+    X[30, 0] = glitch
+    assert trained(X).explain_one(event(X[-1, 0], 9, 0)).alarm
+
+
+def test_a_machine_that_reads_zero_when_off_blinds_nothing():
+    X = normal(20_000, 3)
+    X[:, :2] = (50 + X[:, :2]) * (np.arange(20_000) % 1440 < 480)[:, None]
+    assert trained(X).explain_one(event(*X[-1, :2], 9)).alarm
+
+
+@pytest.mark.parametrize("clock", [lambda t: t // 60 % 24, lambda t: t % 5000])
+def test_clocks_and_counters_that_reset_do_not_flood(clock):
+    X = np.c_[clock(np.arange(60_000)), normal(60_000, 2)]
+    assert LevelSetDetector().process_many(X).alarm[5000:].mean() < 0.002
+
+
+@pytest.mark.parametrize("apart", [[5, 0], [5, 5], [5] * 8])
+def test_the_hole_between_two_modes_alarms(apart):
+    X = normal(5000, len(apart)) + np.random.default_rng(1).choice([-1, 1], (5000, 1)) * apart
+    assert trained(X).explain_one(event(*np.zeros(len(apart)))).alarm
+
+
+def test_a_long_tail_is_rarely_taken_for_a_gross_fault():
+    streams = (np.random.default_rng(seed).exponential(size=(3000, 1)) for seed in range(20))
+    assert sum(LevelSetDetector().process_many(X).score.max() > 6 for X in streams) <= 1

@@ -145,6 +145,13 @@ def test_bad_options_name_the_cause(options, message):
         LevelSetDetector(**options)
 
 
+def test_an_array_of_another_width_is_refused():
+    detector = LevelSetDetector()
+    detector.learn_many(normal(100, 3))
+    with pytest.raises(ValueError, match="4 columns but the model has 3"):
+        detector.score_many(normal(1, 4))
+
+
 def test_too_many_features_are_refused_and_the_model_lives_on():
     detector = LevelSetDetector()
     with pytest.raises(ValueError, match="limit of 1024"):

@@ -1,6 +1,7 @@
 """The detector's running state, and the rare work that the compiled loop hands back to Python."""
 
 import math
+import warnings
 import weakref
 from collections.abc import Callable
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 
 from isoline.kernels import learning
 from isoline.kernels.arrays import Floats
-from isoline.kernels.baseline import GAIN, LEVEL, SEEN, no_guards, track
+from isoline.kernels.baseline import GAIN, LEVEL, SEEN, TRACKS, no_guards, replay
 from isoline.kernels.gaussian import aligned_zeros
 from isoline.kernels.handle import new_handle
 from isoline.kernels.jit import bind
@@ -47,7 +48,11 @@ class Engine:
         # The first events have no proper baseline or lags. They leave the sample once it can spare them.
         self._settling = round(2 / GAIN) + options.lags
         self._fade = 1.0  # A factor on the sample's weights, due at the next refit.
-        self._tracks, self._inbox, self._held = np.zeros((3, 0)), np.zeros((0, VALUES)), np.zeros((0, VALUES))
+        self._tracks, self._inbox, self._held = (
+            np.zeros((TRACKS, 0)),
+            np.zeros((0, VALUES)),
+            np.zeros((0, VALUES)),
+        )
         if state is None:
             self._warm_up()
         else:
@@ -149,12 +154,15 @@ class Engine:
         self.now["threshold"] = 0
         self.now["refit_at"] = min(self.now["refit_at"], self.now["seen"] + WARM_UP)
 
+    def _history(self) -> float:
+        """The weight of all that has been learned."""
+        fitted = float(self.fit.sample["weight"].sum()) if self.fit else 0.0
+        return self._fade * fitted + float(self._inbox[: self.now["inbox"], WEIGHT].sum())
+
     def _cap_history(self, weight: float) -> None:
-        assert self.fit is not None
-        waiting = self._inbox[: self.now["inbox"], WEIGHT]
-        factor = min(weight / (self._fade * float(self.fit.sample["weight"].sum()) + waiting.sum()), 1.0)
+        factor = weight / max(self._history(), weight) if weight else 1.0
         self._fade *= factor
-        waiting *= factor
+        self._inbox[: self.now["inbox"], WEIGHT] *= factor
 
     def _accept(self) -> None:
         """Make the held events normal: alone after one lasting change, beside the rest if they recur."""
@@ -172,22 +180,26 @@ class Engine:
     def _release(self, first: int) -> None:
         """Move the held entries from `first` on to the inbox, as ordinary events, and end the hold."""
         now, entries = self.now, self._held[first : self.now["held"]].copy()
-        # The baseline stood still while they were held: replay it over them.
-        tracks, guards = np.zeros((3, self.width)), no_guards(self.width)
-        for entry in entries:
-            values = entry[VALUES : VALUES + self.width]
-            entry[VALUES + self.width :] = values - np.where(tracks[SEEN] > 0, tracks[LEVEL], values)
-            track(values, tracks, guards, min(GAIN * entry[WEIGHT], 0.25))
-        self._tracks[:SEEN] = np.where(tracks[SEEN] > 0, tracks[:SEEN], self._tracks[:SEEN])
+        self._replay_baseline(entries)  # It stood still while they were held.
         entries[:, SCORE] = 0.0
         self._inbox = np.concatenate([self._inbox[: now["inbox"]], entries])
         now["inbox"] = len(self._inbox)
         for name in ("held", "run_start", "run_length", "run_gross", "evidence", "pressure"):
             now[name] = 0
 
+    def _replay_baseline(self, entries: Floats) -> None:
+        if len(entries):
+            values = np.ascontiguousarray(entries[:, VALUES : VALUES + self.width])
+            entries[:, VALUES + self.width :], tracks = replay(values, entries[:, WEIGHT])
+            self._tracks[:SEEN] = np.where(tracks[SEEN] > 0, tracks[:SEEN], self._tracks[:SEEN])
+
     def _refit(self) -> None:
         now, options, seen = self.now, self._options, int(self.now["seen"])
         if now["inbox"]:
+            if not self.ready:  # With no fit to guard it, the baseline followed any glitch.
+                self._replay_baseline(self._inbox[: now["inbox"]])
+            elif now["alarms"] >= now["alarm_limit"]:  # The past is out of date.
+                self._cap_history(max(self._history() / 4, 2 / options.alarm_rate))
             sample = self.fit.sample if self.fit else Sample.empty()
             fade: np.ndarray | float = self._fade * 0.5 ** ((seen - self._merged_at) / self._half_life)
             if len(sample) and seen > 16 * self._settling:
@@ -197,6 +209,8 @@ class Engine:
             names, sources = self._features.columns, self._features.sources
             columns = np.array(sorted(range(self.width), key=names.__getitem__), np.int64)
             sides = np.array([_SIDES[(options.direction or {}).get(sources[j])] for j in columns])
+            if self.fit is None and (unknown := set(options.direction or ()) - set(sources)):
+                warnings.warn(f"direction names no feature seen so far: {unknown}", stacklevel=2)
             constant = self.fit.constant if self.fit and self._fade else None
             fit = refit(merged, columns, sides, options, seen - self._born, constant)
             if fit is None:

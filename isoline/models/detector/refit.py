@@ -25,6 +25,7 @@ from isoline.models.sample import Sample
 _DEFAULT_NU = 0.9
 _TOLERANCE = 0.02
 _NEIGHBOURS = 64  # Events on each side in time that are left out with a row: they resemble it too much.
+_MARGIN = 0.15  # Estimates rank events less well than the exact sum, so they stay this far inside the gate.
 _FEWEST_VALUES = 8
 _FITTED, _CONTAMINANT, _OUTLIER = range(3)  # A contaminant still counts for the scaling.
 
@@ -88,7 +89,8 @@ def _fit_trusted(
     left_out = leave_out(
         values, columns, points, centres, _neighbours(sample["index"], beta, float(memory.max()))
     )
-    calibration, standing = calibrate(left_out, weights, dimension, float(memory.mean()))
+    radii = np.sqrt(np.einsum("ij,ij->i", points, points), dtype=float)
+    calibration, standing = calibrate(left_out, weights, radii, dimension, float(memory.mean()))
     log2_level = log2_value_at(-math.log10(options.alarm_rate), calibration)
     if options.level is not None:
         log2_level = (math.log(options.level) - log_density) / LN_2
@@ -159,7 +161,9 @@ def _fourier_stage(
         series, error = fit_series(
             points.take(support, axis=0), (beta[support] / beta.max()).astype(float), frequencies
         )
-        bar = 2 ** min(max(log2_value_at(gate_score(options), calibration), log2_level), 100) + error
+        bar = (
+            2 ** min(max(log2_value_at(gate_score(options) - _MARGIN, calibration), log2_level), 100) + error
+        )
         if weights @ (left_out > math.log2(bar)) > cost * weights.sum():
             return series, bar
     return no_series(), 0.0

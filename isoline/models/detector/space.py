@@ -65,7 +65,10 @@ def _scaled_residuals(
     if follow.any():
         # A counter stays a constant way ahead of its baseline. That lead, not its spread, is its scale.
         lead = np.abs(centre_and_scale(values - baselines)[0])
-        scale = np.maximum(scale, 0.5 * follow * lead)
+        # Routine jumps must not lie so far out that they fill the tail and crowd out everything else.
+        farthest = np.fmax.reduce(np.abs(residuals - centre), initial=0.0)
+        routine = np.minimum(farthest / 5, centre_and_scale(values)[1])
+        scale = np.maximum(scale, follow * np.maximum(lead / 2, routine))
     scaled = (residuals - centre) / scale
     if sides.any():
         scaled[scaled * sides < 0] = 0.0
