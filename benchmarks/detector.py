@@ -60,6 +60,15 @@ def _against_peers(shrink: int) -> Iterator[Row]:
         )
 
 
+def _fourier_scoring(shrink: int) -> Row:
+    X, seconds = normal(200_000 // shrink), []
+    for count in (256, 0):
+        detector = LevelSetDetector(reservoir_size=8192, fourier_features=count)
+        detector.learn_many(X)
+        seconds.append(median_seconds(lambda detector=detector: detector.score_many(X)))
+    return Row("the same at 8,192, scoring alone", f"{seconds[1] / seconds[0]:.1f}×")
+
+
 def _other_streams(shrink: int) -> Iterator[Row]:
     rows, rng = 100_000 // shrink, np.random.default_rng(1)
     streams = {f"normal, {d} features": normal(rows, d) for d in (1, 32, 128)}
@@ -161,6 +170,7 @@ def measure(quick: bool = False) -> Iterator[Row]:
     for compile_it in (peers.isoline_loop, peers.isoline_blocks):
         compile_it(normal(5000))()
     yield from _against_peers(shrink)
+    yield _fourier_scoring(shrink)
     yield from _solver()
     yield from _other_streams(shrink)
     yield from _single_calls(shrink)

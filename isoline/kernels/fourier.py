@@ -22,6 +22,8 @@ _FREQUENCY_STREAM = 7
 _FREQUENCY_VARIANCE = 2 * LN_2  # Of the spectrum of 2**-r².
 _BELL_VARIANCES = np.array([0.3, 0.8, 1.6])  # As multiples of the points' own.
 _STANDARD_ERRORS = 4.0
+# With few features the kernel is narrow and the sum's spectrum lies low, so half the draws are spent there.
+_FEW_FEATURES, _LOW_BAND = 3, 0.42
 
 
 class Series(NamedTuple):
@@ -37,6 +39,8 @@ def frequencies_for(seed: int, dimension: int, count: int) -> Singles:
     """(dimension, count) frequencies in turns, for stretched coordinates. Models share them."""
     frequencies = aligned_zeros(dimension * count).reshape(dimension, count)
     draws = normals(seed, _FREQUENCY_STREAM, (dimension, count))
+    if dimension <= _FEW_FEATURES:
+        draws[:, count // 2 :] *= _LOW_BAND
     frequencies[:] = draws * (math.sqrt(_FREQUENCY_VARIANCE) / (2 * math.pi))
     return frequencies
 
@@ -58,14 +62,24 @@ def fit_series(points: Singles, coefficients: Floats, frequencies: Singles) -> t
     shapes = np.exp(-0.5 * variances[:, None] * squares)
     # The ridge keeps a bell small when no sampled frequency is low enough to see it.
     ridge = float(coefficients @ coefficients) / float(np.abs(coefficients).sum()) ** 2
-    masses = np.linalg.solve(shapes @ shapes.T + ridge * np.eye(len(shapes)), shapes @ cosines)
+    weights = _sampling_weights(squares, dimension)
+    weighted = shapes * weights**2
+    masses = np.linalg.solve(weighted @ shapes.T + ridge * np.eye(len(shapes)), weighted @ cosines)
     cosines -= masses @ shapes
     widening = 1 + _FREQUENCY_VARIANCE * variances
     bells = np.array([masses * widening ** (-dimension / 2), 1 / widening], f32)
 
-    amplitudes = np.hypot(cosines, sines) / count
+    amplitudes = np.hypot(cosines, sines) * weights / count
     waves = np.array([np.arctan2(sines, cosines) / (2 * math.pi), amplitudes], f32)
     return Series(frequencies, waves, bells), _STANDARD_ERRORS * math.sqrt(amplitudes @ amplitudes / 2)
+
+
+def _sampling_weights(squares: Floats, dimension: int) -> Floats:
+    """The kernel's spectrum over the density that frequencies with these squared norms were drawn from."""
+    if dimension > _FEW_FEATURES:
+        return np.ones(len(squares))
+    low = np.exp(-squares / (2 * _FREQUENCY_VARIANCE) * (_LOW_BAND**-2 - 1)) / _LOW_BAND**dimension
+    return 2 / (1 + low)
 
 
 @inner_loop

@@ -62,9 +62,9 @@ def mode_scales(sample: Floats) -> Floats:
     depth = min(max(2.0 * len(columns) - 1, 3.0), 7.0)
     excess = widths - depth * np.maximum(left, right)
     each, dip = np.arange(len(columns)), np.argmax(excess, axis=1)
-    # A normal mode's peak density is 0.4 of its mass over its spread; the narrowest window overstates it.
+    # A normal mode's peak density is 0.4 of its mass over its spread; the narrowest window overstates that.
     mass = _WINDOW_EDGES[dip] + 0.025
-    spread = 0.5 * (mass**2 * left[each, dip] + (1 - mass) ** 2 * right[each, dip]) / 0.05
+    spread = 0.7 * (mass**2 * left[each, dip] + (1 - mass) ** 2 * right[each, dip]) / 0.05
     # Flags and counts have dips too, but no event falls into those.
     return np.where((present[:, 0] >= 200) & (left[:, -1] > 0) & (excess[each, dip] > 0), spread, np.inf)
 

@@ -1,0 +1,21 @@
+"""The parts of the full run. Each gets a fresh process, so that none inherits another's memory."""
+
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from multiprocessing import get_context
+from pathlib import Path
+
+from benchmarks.harness import Row
+
+
+def _measure(name: str, *arguments: object) -> list[Row]:
+    return list(import_module(f"benchmarks.{name}").measure(*arguments))
+
+
+def all_rows(quick: bool, data: Path | None) -> Iterator[Row]:
+    extras = {"quality": (data, None if quick else Path("docs/figures/peers.png")), "drift": (data,)}
+    for name in ("detector", "quality", "drift", "classifier", "beam", "files", "watch", "report"):
+        yield Row(f"**{name}**", "")
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            yield from process.submit(_measure, name, quick, *extras.get(name, ())).result()
