@@ -140,6 +140,8 @@ def _draw(results: dict[str, tuple[float, ...]], path: Path) -> None:
                 result[2], result[column], "o", ms=9, label=name, color="black" if name == "Isoline" else None
             )
         axes.set(xscale="log", xlabel="µs an event on ADBench", ylabel="mean ROC-AUC", title=title)
+        axes.set_xticks([10, 30, 100, 300], ["10", "30", "100", "300"])
+        axes.minorticks_off()
         axes.grid(alpha=0.3)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.savefig(path, dpi=90)
