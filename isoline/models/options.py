@@ -50,7 +50,7 @@ class KernelOptions(BaseModel):
     seed: int = Field(0, ge=0, lt=2**63)
     lam: float | None = Field(None, gt=0, description="The regularisation λ.")
     bandwidth_constant: float | None = Field(
-        None, gt=0, description="c in σ = c · n^(−rate), in scaled units."
+        None, ge=1e-6, description="c in σ = c · n^(−rate), in scaled units."
     )
     bandwidth_rate: float | None = Field(None, ge=0, le=1, description="Default: 3/(4 + 3d).")
     half_life: float | None = Field(None, ge=16, description="Events after which an event counts half.")

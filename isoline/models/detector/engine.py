@@ -67,13 +67,15 @@ class Engine:
     def serve(self, request: float) -> bool:
         """Do what `learning.learn` asked for. Returns whether there is a new fit."""
         revision = self.revision
-        if request == learning.NEW_FEATURE:
-            self._make_way_for_new_feature()
-        if learning.accept_due(self.now):
-            self._accept()
-        elif learning.refit_due(self.now):
-            self._refit()
-        self.prepare()
+        try:
+            if request == learning.NEW_FEATURE:
+                self._make_way_for_new_feature()
+            if learning.accept_due(self.now):
+                self._accept()
+            elif learning.refit_due(self.now):
+                self._refit()
+        finally:  # Even after a Ctrl-C, the compiled code must not be left with a full buffer.
+            self.prepare()
         return self.revision != revision
 
     def restart(self) -> None:
