@@ -57,10 +57,23 @@ def one_class_sigma(plain: Singles, sharpened: Singles) -> float:
     return max(min(sigma, min(0.15 * dimension, 0.5) * median), 0.6 * float(distances[len(distances) // 20]))
 
 
-def steady_constant(previous: float | None, reference_sigma: float, rate: float) -> float:
-    """The c that gives `reference_sigma` at 1,024 events, or the previous c if that is close.
+def next_bandwidth(
+    reference_sigma: float,
+    previous: float | None,
+    dimension: int,
+    n: int,
+    reservoir_size: int,
+    constant: float | None,
+    rate: float | None,
+) -> tuple[float, float]:
+    """σ and c for a refit. `constant` and `rate` are the user's, where set.
 
-    Following every estimate would make σ jitter around its schedule.
+    Otherwise c is the one that gives `reference_sigma` at 1,024 events, or the `previous` c if that is
+    close: following every estimate would make σ jitter around its schedule.
     """
-    constant = reference_sigma * _REFERENCE_COUNT**rate
-    return previous if previous and 1 / _DEAD_BAND < constant / previous < _DEAD_BAND else constant
+    rate = default_rate(dimension) if rate is None else rate
+    if constant is None:
+        constant = reference_sigma * _REFERENCE_COUNT**rate
+        if previous and 1 / _DEAD_BAND < constant / previous < _DEAD_BAND:
+            constant = previous
+    return bandwidth(constant, rate, n, reservoir_size), constant

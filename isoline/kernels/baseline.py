@@ -6,6 +6,7 @@ otherwise keep leaving the learned region.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,10 +32,18 @@ def no_guards(width: int) -> Floats:
     return np.array([[0.0], [np.inf], [LARGEST], [np.inf], [0.0], [np.inf]]).repeat(width, axis=1)
 
 
-def fit_baseline(
-    values: Floats, baselines: Floats, pairs: Floats, events: float
-) -> tuple[Floats, Floats, Floats]:
-    """How far to follow each baseline (0 to 1), the guards for `track`, and each feature's memory.
+class BaselineFit(NamedTuple):
+    """One number for each feature, but for `guards`, which are for `track`."""
+
+    follow: Floats  # How far to follow the baseline, from 0 to 1.
+    guards: Floats
+    memory: Floats
+    scale: Floats  # Of the values.
+    lead: Floats  # How far the values usually are from the baseline.
+
+
+def fit_baseline(values: Floats, baselines: Floats, pairs: Floats, events: float) -> BaselineFit:
+    """Decide how each feature is measured from its baseline.
 
     `values` and `baselines` are an unweighted sample of the `events` so far, and `pairs` (2, m, d) are
     consecutive events. The memory is the number of events that are worth one independent event.
@@ -61,7 +70,7 @@ def fit_baseline(
     leash = np.where(unexplored | (events < _EVENTS_FOR_LEASH), LARGEST, _LEASH * scale)
     jump = np.maximum(_ABRUPT * gap_scale, np.abs(lead))  # A counter's steady steps are no jumps.
     guards = np.array([centre, _KNOWN_RANGE * scale, leash, jump, level_centre, level_reach])
-    return follow, guards, np.minimum(memory, 4 / GAIN)
+    return BaselineFit(follow, guards, np.minimum(memory, 4 / GAIN), scale, np.abs(lead))
 
 
 def _regress(x: Floats, b: Floats) -> tuple[Floats, Floats]:

@@ -41,11 +41,17 @@ def refit(
         relevance[last.boundary.geometry.columns] = last.relevance
     relevance, points = relevance[geometry.columns], tamed_rows(values, geometry)
 
-    rate = bandwidth.default_rate(dimension) if options.bandwidth_rate is None else options.bandwidth_rate
     reference = 0.55 * dimension / (dimension + 3) * bandwidth.median_distance(points[typical] * relevance)
     previous = last.constant if last else None
-    constant = options.bandwidth_constant or bandwidth.steady_constant(previous, reference, rate)
-    sigma = bandwidth.bandwidth(constant, rate, n, options.reservoir_size)
+    sigma, constant = bandwidth.next_bandwidth(
+        reference,
+        previous,
+        dimension,
+        n,
+        options.reservoir_size,
+        options.bandwidth_constant,
+        options.bandwidth_rate,
+    )
     gains = (relevance * stretch_for(sigma)).astype(np.float32)
     points *= gains
 

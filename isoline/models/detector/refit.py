@@ -77,9 +77,15 @@ def _fit_trusted(
     trusted = roles == _FITTED
     space = fit_space(sample, roles != _OUTLIER, columns, sides, options.lags > 0)
     geometry, log_jacobian, guards, memory, reference = space
-    rate = bandwidth.default_rate(dimension) if options.bandwidth_rate is None else options.bandwidth_rate
-    constant = options.bandwidth_constant or bandwidth.steady_constant(constant, reference, rate)
-    sigma = bandwidth.bandwidth(constant, rate, n, options.reservoir_size)
+    sigma, constant = bandwidth.next_bandwidth(
+        reference,
+        constant,
+        dimension,
+        n,
+        options.reservoir_size,
+        options.bandwidth_constant,
+        options.bandwidth_rate,
+    )
     points = place_rows(values, values - sample["gaps"], geometry, stretch_for(sigma))
 
     beta, t = _solve(points, weights, trusted, sample["beta"], options, sigma, log_jacobian)

@@ -6,7 +6,7 @@ import numpy as np
 
 from isoline.kernels.arrays import Flags, Floats, Integers
 from isoline.kernels.bandwidth import one_class_sigma
-from isoline.kernels.baseline import fit_baseline, no_guards
+from isoline.kernels.baseline import BaselineFit, fit_baseline, no_guards
 from isoline.kernels.geometry import Geometry, place_rows
 from isoline.kernels.reservoir import representatives
 from isoline.kernels.scaling import centre_and_scale, mode_scales, whitening
@@ -37,9 +37,10 @@ def fit_space(sample: Sample, counted: Flags, columns: Integers, sides: Floats, 
     pairs = all_values.take([first, first + 1], axis=0).take(columns, axis=2)
 
     events, guards = float(weights.sum()), no_guards(rows.shape[1])
-    follow, guards[:, columns], memory = fit_baseline(values, baselines, pairs, events)
+    wander = fit_baseline(values, baselines, pairs, events)
+    follow, guards[:, columns], memory = wander.follow, wander.guards, wander.memory
     independent_rows = min(events**2 / float(weights @ weights), events / float(memory.max()))
-    centre, scale, scaled = _scaled_residuals(values, baselines, follow, sides)
+    centre, scale, scaled = _scaled_residuals(values, baselines, wander, sides)
 
     def sharpened_by(factors: Floats) -> tuple[Geometry, float]:
         matrix, log_determinant = whitening(scaled, independent_rows, factors, lagged)
@@ -57,18 +58,18 @@ def fit_space(sample: Sample, counted: Flags, columns: Integers, sides: Floats, 
 
 
 def _scaled_residuals(
-    values: Floats, baselines: Floats, follow: Floats, sides: Floats
+    values: Floats, baselines: Floats, wander: BaselineFit, sides: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """The centre and scale of each column's distance from its baseline, and the sample in those terms."""
+    follow = wander.follow
     residuals = values - follow * baselines
     centre, scale = centre_and_scale(residuals)
     if follow.any():
-        # A counter stays a constant way ahead of its baseline. That lead, not its spread, is its scale.
-        lead = np.abs(centre_and_scale(values - baselines)[0])
         # Routine jumps must not lie so far out that they fill the tail and crowd out everything else.
         farthest = np.fmax.reduce(np.abs(residuals - centre), initial=0.0)
-        routine = np.minimum(farthest / 5, centre_and_scale(values)[1])
-        scale = np.maximum(scale, follow * np.maximum(lead / 2, routine))
+        routine = np.minimum(farthest / 5, wander.scale)
+        # A counter stays a constant way ahead of its baseline. That lead, not its spread, is its scale.
+        scale = np.maximum(scale, follow * np.maximum(wander.lead / 2, routine))
     scaled = (residuals - centre) / scale
     if sides.any():
         scaled[scaled * sides < 0] = 0.0
