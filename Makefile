@@ -29,7 +29,7 @@ bench: install
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA))
 
 figures: install
-	$(BIN)/python -m benchmarks.convergence
+	$(BIN)/python -m benchmarks.figures
 
 # Real servers and runners, on loopback. Needs Java 17 or later, Maven and Go.
 test-integration: install .tools/kafka/.installed

@@ -17,7 +17,7 @@ from sklearn import datasets as sklearn_datasets
 from benchmarks.harness import Row, median_seconds, print_table
 from benchmarks.populations import LINE, PLANE
 from isoline import KernelClassifier
-from isoline.kernels.solver import LOSSES
+from isoline.kernels.svm.solver import LOSSES
 
 Stream = list[tuple[dict[Any, float], bool]]
 

@@ -1,22 +1,20 @@
-"""The paper's theorems on `fit_svm`. `python -m benchmarks.convergence` also redraws docs/figures."""
+"""The paper's theorems on `fit_svm`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import Row, print_table
+from benchmarks.harness import Row
 from benchmarks.populations import LINE, PLANE, Population
 from isoline.kernels import fit_svm, limit_function
 from isoline.kernels.arrays import Floats
-from isoline.kernels.bandwidth import default_rate
-from isoline.kernels.solver import LOSSES
+from isoline.kernels.svm.bandwidth import default_rate
+from isoline.kernels.svm.solver import LOSSES
 
 ONE_CLASS = "one-class"
 CASES = (ONE_CLASS, *LOSSES)
 SIZES = (250, 500, 1000, 2000, 4000, 8000, 16000)
-FIGURES = Path(__file__).parent.parent / "docs" / "figures"
 
 
 class Curve(NamedTuple):
@@ -109,15 +107,3 @@ def _gap(population: Population, case: str, f: Floats) -> float:
         return population.error(f > 0) - population.bayes_error
     best = population.excess_mass(population.rho >= population.level)
     return best - population.excess_mass(2 * population.lam * f >= population.level)
-
-
-def main() -> None:
-    from benchmarks.figures import draw_all  # The tests use this module without Matplotlib.
-
-    study = run_study()
-    print_table(table(study))
-    draw_all(study, FIGURES)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,4 +1,4 @@
-"""The figures of docs/theory.md."""
+"""The table and figures of docs/theory.md: `python -m benchmarks.figures`."""
 
 from pathlib import Path
 
@@ -7,7 +7,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from benchmarks.convergence import CASES, ONE_CLASS, SIZES, Study, bound_slope, fitted, limit
+from benchmarks.convergence import (
+    CASES,
+    ONE_CLASS,
+    SIZES,
+    Study,
+    bound_slope,
+    fitted,
+    limit,
+    run_study,
+    table,
+)
+from benchmarks.harness import print_table
 from benchmarks.populations import LINE, PLANE, Population
 
 _COLOURS = dict(zip(CASES, ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7"), strict=True))
@@ -72,3 +83,9 @@ def _panel(
     axes.set_title(f"{population.name}: {title}")
     axes.set_xticks(SIZES[::2], [f"{n:,}" for n in SIZES[::2]])
     axes.set_xticks([], minor=True)
+
+
+if __name__ == "__main__":
+    results = run_study()
+    print_table(table(results))
+    draw_all(results, Path(__file__).parent.parent / "docs" / "figures")

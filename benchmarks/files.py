@@ -16,7 +16,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from benchmarks.harness import Row, print_table
-from isoline.pipeline.encode import json_lines
+from isoline.pipeline.write.encode import json_lines
 
 FEATURES = 8
 GROUP_ROWS = 250_000

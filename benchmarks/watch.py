@@ -20,7 +20,7 @@ from river import anomaly, preprocessing
 from benchmarks.harness import Row, median_seconds, print_table
 from isoline import StreamMonitor
 from isoline.models.monitor import saved_models
-from isoline.pipeline.encode import json_lines
+from isoline.pipeline.write.encode import json_lines
 
 ISOLINE = str(Path(sys.executable).with_name("isoline"))
 FEATURES = tuple("abcdefgh")

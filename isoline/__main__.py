@@ -1,6 +1,6 @@
 """`python -m isoline`."""
 
-from isoline.pipeline.cli import main
+from isoline.pipeline.cli.main import main
 
 if __name__ == "__main__":
     main()

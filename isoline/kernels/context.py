@@ -3,8 +3,8 @@
 import math
 
 from isoline.kernels.arrays import Floats, Integers
-from isoline.kernels.jit import internal, per_event
-from isoline.kernels.random import uniform
+from isoline.kernels.compile.jit import internal, per_event
+from isoline.kernels.compile.random import uniform
 
 SLOT_MICROSECONDS = 30 * 60 * 10**6
 SLOTS = {None: 0, "day": 48, "week": 7 * 48}

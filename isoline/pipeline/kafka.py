@@ -12,8 +12,10 @@ import orjson
 
 from isoline.models.monitor.records import Record
 from isoline.pipeline.errors import JobError
+from isoline.pipeline.job.output import KafkaOutput
+from isoline.pipeline.job.section import KafkaCluster
+from isoline.pipeline.job.source import KafkaSource
 from isoline.pipeline.read.live import Lines
-from isoline.pipeline.streams_job import KafkaCluster, KafkaOutput, KafkaSource
 
 try:
     import confluent_kafka

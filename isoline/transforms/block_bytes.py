@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from isoline.models.monitor.blocks import Block, Column, objects
-from isoline.models.rows import Rows
+from isoline.models.events.blocks import Block, Column, objects
+from isoline.models.events.rows import Rows
 from isoline.models.state import pack, unpack
 
 _SIZE = struct.Struct("<Q")

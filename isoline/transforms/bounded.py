@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import apache_beam as beam
 
-from isoline.models.monitor.blocks import ordered_chunks
+from isoline.models.events.blocks import ordered_chunks
+from isoline.models.history.timeline import Timeline
 from isoline.models.monitor.records import Output
 from isoline.models.monitor.spec import EventSpec, RunOptions
-from isoline.models.monitor.timeline import Timeline
 from isoline.transforms import block_bytes, metrics, model_files
 from isoline.transforms.packing import Stream
 

@@ -22,7 +22,7 @@ from isoline.transforms.spill import GroupOnDisk
 from isoline.transforms.unbounded import REJECTED, ProcessStream
 
 
-class Outputs(dict[str, beam.PCollection]):
+class Collections(dict[str, beam.PCollection]):
     """PCollections by name, also as attributes. Those with a record per event are built on first use."""
 
     def __init__(self, *args: Any) -> None:
@@ -63,10 +63,10 @@ class KeyedTransform(beam.PTransform):
             raise ValueError("lags need a key's events in one sequence, so they cannot be used with shards")
 
     def default_type_hints(self) -> IOTypeHints:
-        # Beam would read them from `expand`, and warn that it does not know `Outputs`.
+        # Beam would read them from `expand`, and warn that it does not know `Collections`.
         return IOTypeHints.empty()
 
-    def expand(self, events: beam.PCollection) -> Outputs:
+    def expand(self, events: beam.PCollection) -> Collections:
         spec, options, bounded = self.spec, self.options, events.is_bounded
         if options.start_from:
             model_files.require_models(options.start_from)
@@ -98,7 +98,7 @@ class KeyedTransform(beam.PTransform):
         if not in_line:
             unread = packed | "Unread" >> beam.FlatMap(_rejected)
             rejected = (unread, rejected) | "Rejected" >> beam.Flatten()
-        outputs = Outputs({"rejected": rejected})
+        outputs = Collections({"rejected": rejected})
         for kind in (*spec.outputs, "timeline") if bounded else spec.outputs:
             outputs[kind] = results | kind.title() >> beam.FlatMap(_records, kind)
         (records, batches), label = self.per_event, self.label

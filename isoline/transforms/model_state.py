@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from isoline.models.monitor.kinds import class_for
 from isoline.models.monitor.processor import KeyProcessor
 from isoline.models.monitor.spec import EventSpec
 from isoline.models.state import StateError
@@ -88,7 +89,7 @@ class ModelStore:
         if small:
             if cached := _CACHE.take((self._job, small)):
                 return cached
-            large, processor_class = large_cell.read(), self.spec.processor_class()
+            large, processor_class = large_cell.read(), class_for(self.spec)
             state = processor_class.state_from_parts(small[_DIGEST_SIZE:], large)
             try:
                 # An update may turn a model on or off without a refit, so then the large cell is stale.

@@ -11,10 +11,10 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
-from isoline.models.monitor.blocks import CHUNK_ROWS, STAMP, Block
-from isoline.models.monitor.events import Splitter, group
+from isoline.models.events.blocks import CHUNK_ROWS, STAMP, Block
 from isoline.models.monitor.records import Record, rejection
 from isoline.models.monitor.spec import EventSpec
+from isoline.models.monitor.splitting import Splitter, group
 from isoline.transforms import block_bytes, metrics
 
 Stream: TypeAlias = tuple[str, int]  # the key, and the shard or UNSHARDED

@@ -17,7 +17,7 @@ from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateS
 from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
-from isoline.models.monitor.blocks import STAMP, Block, join
+from isoline.models.events.blocks import STAMP, Block, join
 from isoline.models.monitor.records import EARLIEST, LATEST, Output
 from isoline.models.monitor.spec import EventSpec, RunOptions
 from isoline.transforms import block_bytes, metrics, model_files

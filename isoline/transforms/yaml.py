@@ -23,7 +23,7 @@ _ATOMIC_TYPES = {"INT16": int, "INT32": int, "INT64": int, "FLOAT": float, "DOUB
 
 
 class _WithRows(keyed.KeyedTransform):
-    def expand(self, events: beam.PCollection) -> keyed.Outputs:
+    def expand(self, events: beam.PCollection) -> keyed.Collections:
         records, label = super().expand(events), self.label
         try:
             inputs = dict(named_fields_from_element_type(events.element_type or object))
@@ -38,7 +38,7 @@ class _WithRows(keyed.KeyedTransform):
             row_type, convert = _row(SCHEMAS[kind], carried if kind in ("alarms", per_event) else {})
             return records[kind] | name >> beam.Map(convert).with_output_types(row_type)
 
-        outputs = keyed.Outputs(
+        outputs = keyed.Collections(
             {kind: rows(kind, f"{kind.title()}Rows") for kind in (*self.spec.outputs, "rejected")}
         )
         outputs.on_demand[per_event] = partial(rows, per_event, f"{label}.{per_event}_rows")

@@ -10,9 +10,9 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from isoline.pipeline import kafka as kafka_module
+from isoline.pipeline.beam.run import run_job
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.jobfile import make_job
-from isoline.pipeline.run import run_job
+from isoline.pipeline.job.loading import make_job
 from tests.integration.test_prism import prism  # noqa: F401
 from tests.models.streams import machine_events
 from tests.watch.helpers import (

@@ -7,19 +7,19 @@ from pathlib import Path
 
 import pytest
 
-from isoline.pipeline.staging import build_wheel
+from isoline.pipeline.beam.staging import build_wheel
 
 pytestmark = pytest.mark.integration
 
 SCORE = """
 import isoline, numpy
-from isoline.pipeline.streams.kafka_io import TopicSource
+from isoline.pipeline.beam.streams.kafka_io import TopicSource
 noise = numpy.random.default_rng(0).normal(size=2000)
 noise[1500:1520] += 30
 incidents = isoline.StreamMonitor().process([{"x": value} for value in noise]).incidents
 print(isoline.__file__, any(incident["start_n"] == 1501 for incident in incidents))
 """
-RESTAGE = "import pathlib, isoline.pipeline.staging as s; print(s.build_wheel(pathlib.Path('again')))"
+RESTAGE = "import pathlib, isoline.pipeline.beam.staging as s; print(s.build_wheel(pathlib.Path('again')))"
 
 
 def test_it_scores_in_a_clean_read_only_installation_and_stages_itself_again(tmp_path):

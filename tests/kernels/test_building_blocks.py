@@ -8,14 +8,14 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 from scipy.stats import iqr, kstest
 
-from isoline.kernels.calibration import calibrate, log2_value_at, score_of
-from isoline.kernels.fastmath import cos_turns, exp2
-from isoline.kernels.fourier import estimate, fit_series, frequencies_for
-from isoline.kernels.gaussian import as_centres, fill_exponents, log2_sum
-from isoline.kernels.l2 import relative_change
-from isoline.kernels.random import uniforms
-from isoline.kernels.reservoir import thin
-from isoline.kernels.scaling import centre_and_scale, whitening
+from isoline.kernels.compile.fastmath import cos_turns, exp2
+from isoline.kernels.compile.random import uniforms
+from isoline.kernels.detector.calibration import calibrate, log2_value_at, score_of
+from isoline.kernels.sampling.reservoir import thin
+from isoline.kernels.sampling.scaling import centre_and_scale, whitening
+from isoline.kernels.svm.fourier import estimate, fit_series, frequencies_for
+from isoline.kernels.svm.gaussian import as_centres, fill_exponents, log2_sum
+from isoline.kernels.svm.l2 import relative_change
 from tests.streams import mixture, normal
 
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)

@@ -4,7 +4,7 @@ from scipy import optimize, special
 from scipy.spatial.distance import cdist
 
 from isoline.kernels import fit_svm
-from isoline.kernels.solver import LOSSES
+from isoline.kernels.svm.solver import LOSSES
 
 PHI = {
     "hinge": lambda u: np.maximum(1 - u, 0),

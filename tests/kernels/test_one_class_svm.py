@@ -3,7 +3,7 @@ import pytest
 from sklearn.svm import OneClassSVM
 
 from isoline.kernels import fit_svm
-from isoline.kernels.l2 import l2_distance
+from isoline.kernels.svm.l2 import l2_distance
 from tests.streams import normal
 
 

@@ -4,8 +4,9 @@ from numpy.random import default_rng
 from scipy import stats
 
 from benchmarks.drift_streams import autoregressive, gaussian_l2, usual
-from isoline.kernels import sketch, sketch_null
-from isoline.kernels.sketch_basis import frequencies, smoothing
+from isoline.kernels.drift import null as sketch_null
+from isoline.kernels.drift import sketch
+from isoline.kernels.drift.basis import frequencies, smoothing
 from isoline.models.drift.reference import Reference
 
 

@@ -8,7 +8,7 @@ from benchmarks.convergence import CASES, ONE_CLASS, bound_slope, curve
 from benchmarks.populations import LINE, PLANE
 from isoline import LevelSetDetector
 from isoline.kernels import excess_mass, limit_function
-from isoline.kernels.solver import LOSSES
+from isoline.kernels.svm.solver import LOSSES
 from tests.kernels.test_labelled_svm import PHI
 
 

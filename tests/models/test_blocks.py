@@ -2,11 +2,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from isoline.models.monitor import blocks
-from isoline.models.monitor.blocks import join, ordered_chunks
-from isoline.models.monitor.events import split_events
+from isoline.models.events import blocks
+from isoline.models.events.blocks import join, ordered_chunks
 from isoline.models.monitor.records import EventTable
 from isoline.models.monitor.spec import MonitorSpec
+from isoline.models.monitor.splitting import split_events
 from isoline.transforms.block_bytes import decode, encode
 from tests.models.streams import shuffled
 

@@ -6,8 +6,8 @@ from scipy.special import expit
 from benchmarks.populations import LINE, PLANE
 from isoline import KernelClassifier
 from isoline.kernels import fit_svm
-from isoline.kernels.solver import LOSSES
-from isoline.models.rows import Rows
+from isoline.kernels.svm.solver import LOSSES
+from isoline.models.events.rows import Rows
 
 
 def linear(count, seed=0, dimension=3, noise=0.3):

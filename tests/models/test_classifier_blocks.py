@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from isoline import KernelClassifier
-from isoline.kernels.solver import LOSSES
+from isoline.kernels.svm.solver import LOSSES
 from isoline.models.classifier.labels import label_signs
-from isoline.models.rows import Rows
+from isoline.models.events.rows import Rows
 from isoline.models.state import pack
 
 NAMES = ("c", "a", "late", "b")

@@ -16,7 +16,7 @@ from river import base, checks, datasets, forest
 
 from benchmarks.drift_streams import usual
 from isoline import L2Drift
-from isoline.models.rows import Rows
+from isoline.models.events.rows import Rows
 from isoline.models.state import StateError, pack
 
 NAMES = tuple("abcde")

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from isoline.models.monitor.events import split_events
 from isoline.models.monitor.spec import MonitorSpec, RunOptions
+from isoline.models.monitor.splitting import split_events
 from isoline.models.options import MAX_FEATURES
 
 NOON = 1_700_049_600  # 2023-11-15T12:00:00Z

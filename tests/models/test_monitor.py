@@ -11,12 +11,12 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from isoline import LevelSetDetector, StreamMonitor
-from isoline.models.monitor.events import split_events
+from isoline.models.events.rows import Rows
+from isoline.models.history.timeline import MAX_BUCKETS, Timeline
 from isoline.models.monitor.key_monitor import KeyMonitor
 from isoline.models.monitor.records import SCHEMAS, iso_time
 from isoline.models.monitor.spec import MonitorSpec
-from isoline.models.monitor.timeline import MAX_BUCKETS, Timeline
-from isoline.models.rows import Rows
+from isoline.models.monitor.splitting import split_events
 from isoline.models.state import StateError
 from tests.models.streams import KINDS, SPEC, START, assert_same_records, machine_events, plain_records
 

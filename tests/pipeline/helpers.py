@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from isoline.pipeline.jobfile import make_job
+from isoline.pipeline.beam.run import run_job
+from isoline.pipeline.job.loading import make_job
 from isoline.pipeline.read.files import read_part
 from isoline.pipeline.read.survey import survey
-from isoline.pipeline.run import run_job
 
 
 def make_events(count=60, spike_at=None):

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from isoline.pipeline.cli import app
+from isoline.pipeline.cli.main import app
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.jobfile import load_job
+from isoline.pipeline.job.loading import load_job
 from tests.pipeline.helpers import csv_text, isoline, make_events, records, run, write
 
 EVENTS = make_events(600, spike_at=500)

@@ -11,10 +11,11 @@ import yaml
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from apache_beam.portability.api import beam_runner_api_pb2
 
-from isoline.pipeline import check, runners
+from isoline.pipeline.beam import runners
+from isoline.pipeline.beam.staging import build_wheel, shipping_isoline
+from isoline.pipeline.cli import check
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.jobfile import make_job
-from isoline.pipeline.staging import build_wheel, shipping_isoline
+from isoline.pipeline.job.loading import make_job
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 
@@ -27,7 +28,7 @@ def refuse(event, arguments):
         print("reached out:", event, arguments[:2], flush=True)
         os._exit(99)
 sys.addaudithook(refuse)
-from isoline.pipeline.cli import main
+from isoline.pipeline.cli.main import main
 main()
 """
 

@@ -8,10 +8,10 @@ import jsonschema
 import pytest
 import yaml
 
+from isoline.pipeline.beam.runners import pipeline_options
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.job import Job
-from isoline.pipeline.jobfile import load_job
-from isoline.pipeline.runners import pipeline_options
+from isoline.pipeline.job.job import Job
+from isoline.pipeline.job.loading import load_job
 from tests.pipeline.helpers import write
 
 SOURCE = "source: {path: a.csv}\n"

@@ -8,7 +8,7 @@ import pytest
 from isoline.models.options import MAX_FEATURES, MAX_RESERVOIR
 from isoline.pipeline import limits, sql
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.jobfile import load_job
+from isoline.pipeline.job.loading import load_job
 from isoline.pipeline.read import jsonlines
 from tests.pipeline.helpers import jsonl_text, read, write
 

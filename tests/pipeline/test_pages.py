@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from isoline.models.monitor.records import SCHEMAS
-from isoline.pipeline.job import Job
-from isoline.pipeline.jobfile import load_job
+from isoline.pipeline.job.job import Job
+from isoline.pipeline.job.loading import load_job
 from tests.pipeline.helpers import make_events, records, run, write
 
 JOB_PAGE, OUTPUT_PAGE = (

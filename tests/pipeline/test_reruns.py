@@ -6,9 +6,9 @@ import gzip
 import pytest
 from apache_beam.io.filesystems import FileSystems
 
-from isoline.pipeline import sinks
+from isoline.pipeline.beam import sinks
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.folder import REPORT, OutputFolder
+from isoline.pipeline.write.folder import REPORT, OutputFolder
 from tests.pipeline.helpers import csv_text, isoline, make_events, records, run, write
 
 EVENTS = make_events(300, spike_at=250)

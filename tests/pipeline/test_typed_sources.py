@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.jobfile import make_job
+from isoline.pipeline.job.loading import make_job
 from isoline.pipeline.read import files, parquet
 from isoline.pipeline.read.jsonlines import JsonLines
 from isoline.pipeline.read.layout import Layout

@@ -7,8 +7,8 @@ from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.testing.util import assert_that
 from apache_beam.transforms.window import TimestampedValue
 
-from isoline.models.monitor.events import split_events
 from isoline.models.monitor.spec import MonitorSpec
+from isoline.models.monitor.splitting import split_events
 from isoline.transforms import Monitor, metrics, model_state
 from isoline.transforms.model_state import ModelStore
 from isoline.transforms.packing import UNSHARDED

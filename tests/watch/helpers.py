@@ -9,13 +9,13 @@ from pathlib import Path
 import orjson
 import yaml
 
-from isoline.pipeline.jobfile import make_job
+from isoline.pipeline.job.loading import make_job
 from isoline.pipeline.watch.command import watch
 from tests.models.streams import assert_same_records, machine_events, plain_records
 
 SPEC = {"key": "machine", "time": "t", "detector": {"alarm_rate": 0.01}, "drift": {"window": 128}}
 KINDS = ("alarms", "incidents", "drift", "fits", "rejected", "scores")
-ISOLINE = [sys.executable, "-c", "from isoline.pipeline.cli import main; main()"]
+ISOLINE = [sys.executable, "-c", "from isoline.pipeline.cli.main import main; main()"]
 
 
 def settings(out="out", path="events.jsonl", **more):

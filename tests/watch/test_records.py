@@ -10,11 +10,11 @@ import numpy as np
 import orjson
 import pytest
 
+from isoline.pipeline.beam.run import run_job
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.jobfile import make_job
+from isoline.pipeline.job.loading import make_job
 from isoline.pipeline.limits import MAX_LINE_BYTES
 from isoline.pipeline.report import write_report
-from isoline.pipeline.run import run_job
 from isoline.pipeline.watch import keys, outputs
 from tests.models.streams import machine_events
 from tests.watch.helpers import (

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from isoline.pipeline.beam.run import run_job
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.jobfile import make_job
-from isoline.pipeline.run import run_job
+from isoline.pipeline.job.loading import make_job
 from tests.models.streams import machine_events
 from tests.pipeline.helpers import csv_text, jsonl_text
 from tests.watch.helpers import append, contents, lines_of, records, settings, watch_steps, watch_to_end

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from isoline.kernels import classifying
-from isoline.kernels.classifying import (
+from isoline.kernels.classifier import classifying
+from isoline.kernels.classifier.classifying import (
     BETA,
     CALM_AT,
     EXCESS,
@@ -21,18 +21,18 @@ from isoline.kernels.classifying import (
     Learner,
     Room,
 )
-from isoline.kernels.gaussian import LANES, aligned_zeros
-from isoline.kernels.handle import new_handle
-from isoline.kernels.jit import bind
-from isoline.kernels.platt import follow_refit, new_platt
-from isoline.kernels.random import uniform
-from isoline.kernels.relevance import tamed_rows
-from isoline.kernels.solver import LOSSES
+from isoline.kernels.classifier.platt import follow_refit, new_platt
+from isoline.kernels.classifier.relevance import tamed_rows
+from isoline.kernels.compile.handle import new_handle
+from isoline.kernels.compile.jit import bind
+from isoline.kernels.compile.random import uniform
+from isoline.kernels.svm.gaussian import LANES, aligned_zeros
+from isoline.kernels.svm.solver import LOSSES
 from isoline.models.classifier.fit import ClassifierFit
 from isoline.models.classifier.options import ClassifierOptions
 from isoline.models.classifier.refit import refit
-from isoline.models.features import Features
-from isoline.models.sample import Columns, Sample
+from isoline.models.core.features import Features
+from isoline.models.core.sample import Columns, Sample
 from isoline.models.state import State
 
 _FIRST_FIT = 8

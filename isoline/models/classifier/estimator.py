@@ -8,11 +8,11 @@ import numpy as np
 from river import base
 
 from isoline.kernels.arrays import Flags, Floats
-from isoline.kernels.classifying import LABEL, PROBABILITY, VALUE
+from isoline.kernels.classifier.classifying import LABEL, PROBABILITY, VALUE
 from isoline.models.classifier.engine import ClassifierEngine
 from isoline.models.classifier.labels import label_signs
 from isoline.models.classifier.options import ClassifierOptions, Loss, label_sign
-from isoline.models.features import Features
+from isoline.models.core.features import Features
 from isoline.models.options import validated
 from isoline.models.results import FitReport
 from isoline.models.state import Saveable, State

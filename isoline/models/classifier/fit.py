@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
-from isoline.kernels.classifying import Boundary
-from isoline.kernels.fourier import Series, frequencies_for
-from isoline.kernels.gaussian import aligned_zeros, as_centres
-from isoline.kernels.geometry import Geometry
-from isoline.kernels.relevance import tamed_rows
+from isoline.kernels.classifier.classifying import Boundary
+from isoline.kernels.classifier.relevance import tamed_rows
+from isoline.kernels.sampling.geometry import Geometry
+from isoline.kernels.svm.fourier import Series, frequencies_for
+from isoline.kernels.svm.gaussian import aligned_zeros, as_centres
+from isoline.models.core.sample import Sample
 from isoline.models.results import FitReport
-from isoline.models.sample import Sample
 from isoline.models.state import State
 
 

@@ -4,21 +4,21 @@ import math
 
 import numpy as np
 
-from isoline.kernels import bandwidth
 from isoline.kernels.arrays import Floats, Integers, Singles
-from isoline.kernels.classifying import Boundary
-from isoline.kernels.fourier import Series, fit_series, frequencies_for, no_series
-from isoline.kernels.gaussian import as_centres, signed_sums, stretch_for
-from isoline.kernels.geometry import CENTRE, INVERSE_SCALE, Geometry
-from isoline.kernels.relevance import relevance_of, survey, tamed_rows
-from isoline.kernels.reservoir import representatives
-from isoline.kernels.scaling import centre_and_scale
-from isoline.kernels.solver import solve
-from isoline.kernels.svm import bounded_exp, log_lam_for, t_for
+from isoline.kernels.classifier.classifying import Boundary
+from isoline.kernels.classifier.relevance import relevance_of, survey, tamed_rows
+from isoline.kernels.sampling.geometry import CENTRE, INVERSE_SCALE, Geometry
+from isoline.kernels.sampling.reservoir import representatives
+from isoline.kernels.sampling.scaling import centre_and_scale
+from isoline.kernels.svm import bandwidth
+from isoline.kernels.svm.fit import bounded_exp, log_lam_for, t_for
+from isoline.kernels.svm.fourier import Series, fit_series, frequencies_for, no_series
+from isoline.kernels.svm.gaussian import as_centres, signed_sums, stretch_for
+from isoline.kernels.svm.solver import solve
 from isoline.models.classifier.fit import ClassifierFit, laid_out
 from isoline.models.classifier.options import ClassifierOptions
+from isoline.models.core.sample import Sample
 from isoline.models.results import FitReport
-from isoline.models.sample import Sample
 
 _TOLERANCE = 0.1  # In the margin. Solving more finely does not change the accuracy.
 _SCALING_ROWS = 256

@@ -6,18 +6,18 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from isoline.kernels.arrays import Floats
-from isoline.kernels.blame import blame
-from isoline.kernels.scoring import LevelSet
-from isoline.models.features import Features
+from isoline.kernels.detector.blame import blame
+from isoline.kernels.detector.scoring import Scorer
+from isoline.models.core.features import Features
+from isoline.models.events.rows import Rows
 from isoline.models.results import Cause
-from isoline.models.rows import Rows
 
 _SMALLEST_SHARE = 0.1
 _MOST_CAUSES = 5
 
 
 def explain(
-    events: Rows, picked: list[int], columns: Floats, baselines: Floats, fit: LevelSet, features: Features
+    events: Rows, picked: list[int], columns: Floats, baselines: Floats, fit: Scorer, features: Features
 ) -> Iterator[tuple[dict[Hashable, float], list[Cause]]]:
     """The contributions and causes of the `picked` events, given their model `columns` and `baselines`."""
     shares, excess = blame(columns, baselines, fit)

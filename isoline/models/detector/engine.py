@@ -8,21 +8,21 @@ from functools import cached_property
 
 import numpy as np
 
-from isoline.kernels import learning
 from isoline.kernels.arrays import Floats
-from isoline.kernels.baseline import GAIN, LEVEL, SEEN, TRACKS, no_guards, replay
-from isoline.kernels.gaussian import aligned_zeros
-from isoline.kernels.handle import new_handle
-from isoline.kernels.jit import bind
-from isoline.kernels.learning import INDEX, SCORE, VALUES, WEIGHT
-from isoline.kernels.random import uniform
-from isoline.kernels.scoring import NO_LEVEL_SET
-from isoline.kernels.stream import Workspace, attach, step_many
+from isoline.kernels.compile.handle import new_handle
+from isoline.kernels.compile.jit import bind
+from isoline.kernels.compile.random import uniform
+from isoline.kernels.detector import learning
+from isoline.kernels.detector.baseline import GAIN, LEVEL, SEEN, TRACKS, no_guards, replay
+from isoline.kernels.detector.learning import INDEX, SCORE, VALUES, WEIGHT
+from isoline.kernels.detector.scoring import NO_LEVEL_SET
+from isoline.kernels.detector.stream import Workspace, attach, step_many
+from isoline.kernels.svm.gaussian import aligned_zeros
+from isoline.models.core.features import Features
+from isoline.models.core.sample import Columns, Sample
 from isoline.models.detector.fit import Fit
 from isoline.models.detector.refit import gate_score, refit, roles_for
-from isoline.models.features import Features
 from isoline.models.options import WARM_UP, DetectorOptions
-from isoline.models.sample import Columns, Sample
 from isoline.models.state import State
 
 _NEVER = 2**62
@@ -32,7 +32,7 @@ _TURNOVER = 1 / 3  # After that, when this share of a reservoir has been admitte
 _SIDES = {"up": 1.0, "down": -1.0, None: 0.0}
 
 
-class Engine:
+class DetectorEngine:
     """Owns the arrays that compiled code reaches through the handle. After replacing one, call `prepare`."""
 
     def __init__(self, options: DetectorOptions, features: Features, state: State | None = None) -> None:

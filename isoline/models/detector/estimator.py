@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 from river import base
 
 from isoline.kernels.arrays import Floats
-from isoline.kernels.jit import bind
-from isoline.kernels.scoring import ALARM, UNSCORED
-from isoline.kernels.stream import step_one
+from isoline.kernels.compile.jit import bind
+from isoline.kernels.detector.scoring import ALARM, UNSCORED
+from isoline.kernels.detector.stream import step_one
+from isoline.models.core.features import Features
 from isoline.models.detector import causes
-from isoline.models.detector.engine import Engine
-from isoline.models.features import Features
+from isoline.models.detector.engine import DetectorEngine
 from isoline.models.options import DetectorOptions, validated
 from isoline.models.results import Cause, Explanation, FitReport, Scores
 from isoline.models.state import Saveable, State
@@ -152,7 +152,7 @@ class LevelSetDetector(Saveable, base.AnomalyDetector):
         )
         if state is not None:
             self._features.set_state(state["features"])
-        self._engine = Engine(options, self._features, state)
+        self._engine = DetectorEngine(options, self._features, state)
 
     def _bind(self) -> Callable[[bool], float]:
         """On first use, so that a job that only has blocks never compiles `step_one`."""

@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
-from isoline.kernels.calibration import Calibration
-from isoline.kernels.fourier import Series, frequencies_for
-from isoline.kernels.gaussian import as_centres, stretch_for
-from isoline.kernels.geometry import Geometry, place_rows
-from isoline.kernels.scoring import LevelSet
+from isoline.kernels.detector.calibration import Calibration
+from isoline.kernels.detector.scoring import Scorer
+from isoline.kernels.sampling.geometry import Geometry, place_rows
+from isoline.kernels.svm.fourier import Series, frequencies_for
+from isoline.kernels.svm.gaussian import as_centres, stretch_for
+from isoline.models.core.sample import Sample
 from isoline.models.results import FitReport
-from isoline.models.sample import Sample
 from isoline.models.state import State
 
 
@@ -20,7 +20,7 @@ class Fit:
     """`sample` also has the columns "index", "gaps" (to the baseline), "role" and "beta"."""
 
     sample: Sample
-    level_set: LevelSet
+    level_set: Scorer
     guards: Floats
     constant: float
     report: FitReport
@@ -49,7 +49,7 @@ class Fit:
         frequencies = frequencies_for(seed, len(geometry.columns), state["waves"].shape[1])
         series = Series(frequencies, state["waves"], state["bells"])
         centres, calibration = support_centres(points, sample["beta"]), Calibration(**state["calibration"])
-        level_set = LevelSet(geometry, centres, series, calibration, stretch, *state["bars"].tolist())
+        level_set = Scorer(geometry, centres, series, calibration, stretch, *state["bars"].tolist())
         return cls(sample, level_set, state["guards"], state["constant"], report)
 
 

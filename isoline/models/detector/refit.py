@@ -5,22 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from isoline.kernels import bandwidth
 from isoline.kernels.arrays import Flags, Floats, Integers, Singles
-from isoline.kernels.calibration import Calibration, calibrate, log2_value_at
-from isoline.kernels.fastmath import LN_2
-from isoline.kernels.fourier import Series, fit_series, frequencies_for, no_series
-from isoline.kernels.gaussian import stretch_for
-from isoline.kernels.geometry import place_rows
-from isoline.kernels.l2 import relative_change
-from isoline.kernels.scoring import LevelSet, leave_out
-from isoline.kernels.solver import solve
-from isoline.kernels.svm import bounded_exp, log_lam_for, t_for
+from isoline.kernels.compile.fastmath import LN_2
+from isoline.kernels.detector.calibration import Calibration, calibrate, log2_value_at
+from isoline.kernels.detector.scoring import Scorer, leave_out
+from isoline.kernels.sampling.geometry import place_rows
+from isoline.kernels.svm import bandwidth
+from isoline.kernels.svm.fit import bounded_exp, log_lam_for, t_for
+from isoline.kernels.svm.fourier import Series, fit_series, frequencies_for, no_series
+from isoline.kernels.svm.gaussian import stretch_for
+from isoline.kernels.svm.l2 import relative_change
+from isoline.kernels.svm.solver import solve
+from isoline.models.core.sample import Sample
 from isoline.models.detector.fit import Fit, support_centres
 from isoline.models.detector.space import fit_space
 from isoline.models.options import DetectorOptions
 from isoline.models.results import FitReport
-from isoline.models.sample import Sample
 
 _DEFAULT_NU = 0.9
 _TOLERANCE = 0.02
@@ -102,7 +102,7 @@ def _fit_trusted(
         log2_level = (math.log(options.level) - log_density) / LN_2
     series, settle_above = _fourier_stage(points, beta, left_out, weights, calibration, log2_level, options)
 
-    level_set = LevelSet(geometry, centres, series, calibration, stretch_for(sigma), settle_above, log2_level)
+    level_set = Scorer(geometry, centres, series, calibration, stretch_for(sigma), settle_above, log2_level)
     level = options.level or bounded_exp(log_density + log2_level * LN_2)
     report = FitReport(
         n, sigma, options.lam or bounded_exp(log_lam), level, int(np.count_nonzero(beta)), None

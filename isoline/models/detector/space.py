@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from isoline.kernels.arrays import Flags, Floats, Integers
-from isoline.kernels.bandwidth import one_class_sigma
-from isoline.kernels.baseline import BaselineFit, fit_baseline, no_guards
-from isoline.kernels.geometry import Geometry, place_rows
-from isoline.kernels.reservoir import representatives
-from isoline.kernels.scaling import centre_and_scale, mode_scales, whitening
-from isoline.models.sample import Sample
+from isoline.kernels.detector.baseline import BaselineFit, fit_baseline, no_guards
+from isoline.kernels.sampling.geometry import Geometry, place_rows
+from isoline.kernels.sampling.reservoir import representatives
+from isoline.kernels.sampling.scaling import centre_and_scale, mode_scales, whitening
+from isoline.kernels.svm.bandwidth import one_class_sigma
+from isoline.models.core.sample import Sample
 
 _ROWS = 512  # Enough for quantiles and correlations.
 _MOST_SHARPENING = 8

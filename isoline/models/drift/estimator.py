@@ -10,14 +10,14 @@ import numpy as np
 from river import base
 
 from isoline.kernels.arrays import Floats, Integers
-from isoline.kernels.sketch import BLOCK
+from isoline.kernels.drift.sketch import BLOCK
+from isoline.models.core.features import Features
 from isoline.models.drift.judge import Judge, widened
 from isoline.models.drift.options import DriftOptions
 from isoline.models.drift.reference import Comparison, Reference
 from isoline.models.drift.window import Window, shares
-from isoline.models.features import Features
+from isoline.models.events.rows import NO_TIME, Rows, table_to_rows, to_microseconds
 from isoline.models.options import ContextOptions, validated
-from isoline.models.rows import NO_TIME, Rows, table_to_rows, to_microseconds
 from isoline.models.state import Saveable, State
 
 _ARGUMENTS = (*DriftOptions.model_fields, *ContextOptions.model_fields)

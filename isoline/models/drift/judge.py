@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from isoline.kernels.arrays import Floats
-from isoline.kernels.sketch import BLOCK
+from isoline.kernels.drift.sketch import BLOCK
+from isoline.models.core.features import Features
 from isoline.models.drift.reference import Comparison, Reference
-from isoline.models.features import Features
 from isoline.models.state import State
 
 LEAST_REFERENCE = 200  # Events; fewer say too little about their dependence.

@@ -6,7 +6,18 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
-from isoline.kernels.sketch import (
+from isoline.kernels.drift.basis import Basis, fit_basis, frequencies
+from isoline.kernels.drift.compare import blame, joint_distance
+from isoline.kernels.drift.null import (
+    HISTORY_ROWS,
+    NULL_ROWS,
+    absorb,
+    calibrate,
+    effective_count,
+    studentise,
+)
+from isoline.kernels.drift.scan import SCRATCH_ROWS, scan
+from isoline.kernels.drift.sketch import (
     BLOCK,
     COUNTS,
     DECAYS,
@@ -17,17 +28,6 @@ from isoline.kernels.sketch import (
     TALLY_ROWS,
     WEIGHT,
 )
-from isoline.kernels.sketch_basis import Basis, fit_basis, frequencies
-from isoline.kernels.sketch_compare import blame, joint_distance
-from isoline.kernels.sketch_null import (
-    HISTORY_ROWS,
-    NULL_ROWS,
-    absorb,
-    calibrate,
-    effective_count,
-    studentise,
-)
-from isoline.kernels.sketch_scan import SCRATCH_ROWS, scan
 from isoline.models.state import State
 
 # The false-alarm rate is split evenly over three tests: the joint distance and the probes when a window is

@@ -1,7 +1,7 @@
 """One key's classifier: predict every event, then learn from those that have a label."""
 
 from isoline.models.classifier.estimator import KernelClassifier
-from isoline.models.monitor.blocks import Block
+from isoline.models.events.blocks import Block
 from isoline.models.monitor.processor import KeyProcessor, add_model_state, model_state
 from isoline.models.monitor.records import Output
 from isoline.models.monitor.spec import ClassifierSpec

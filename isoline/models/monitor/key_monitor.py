@@ -8,12 +8,12 @@ import numpy as np
 from isoline.models.detector.estimator import LevelSetDetector
 from isoline.models.drift.estimator import L2Drift
 from isoline.models.drift.options import DriftOptions
-from isoline.models.monitor.blocks import Block
+from isoline.models.events.blocks import Block
+from isoline.models.events.rows import Rows
 from isoline.models.monitor.incidents import IncidentTracker
 from isoline.models.monitor.processor import KeyProcessor, add_model_state, model_state
 from isoline.models.monitor.records import Output, Record, plain
 from isoline.models.monitor.spec import MonitorSpec
-from isoline.models.rows import Rows
 from isoline.models.state import State
 
 _ANSWERS = ("score", "p_value", "alarm", "ready")

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from isoline.models.monitor.blocks import Block
+from isoline.models.events.blocks import Block
+from isoline.models.events.rows import NO_TIME, Rows
 from isoline.models.monitor.records import EventTable, Output, Record, iso_time, plain, record_id, rejection
 from isoline.models.monitor.spec import EventSpec
 from isoline.models.options import ContextOptions
-from isoline.models.rows import NO_TIME, Rows
 from isoline.models.state import Saveable, State, StateError, pack, unpack
 
 _FIT_FIELDS = ("sigma", "lam", "level", "support_size", "l2_change")

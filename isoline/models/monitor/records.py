@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from isoline.kernels.arrays import Integers
-from isoline.models.monitor.blocks import Block, Column
+from isoline.models.events.blocks import Block, Column
 
 Record: TypeAlias = dict[str, Any]
 

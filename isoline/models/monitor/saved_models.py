@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable
 
+from isoline.models.monitor.kinds import class_for
 from isoline.models.monitor.processor import KeyProcessor
 from isoline.models.monitor.spec import EventSpec
 from isoline.models.state import StateError, unpack
@@ -19,7 +20,7 @@ def file_name(key: str, shard: int | None = None) -> str:
 
 def start(spec: EventSpec, key: str, shard: int | None, read: Callable[[str], bytes | None]) -> KeyProcessor:
     """The key's saved model, or a new one. `read` gives a file's bytes, or None if there is no such file."""
-    processor_class = spec.processor_class()
+    processor_class = class_for(spec)
     # The job that saved may have had another number of shards.
     for saved_shard in dict.fromkeys((shard, None, 0)):
         name = file_name(key, saved_shard)

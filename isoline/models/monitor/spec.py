@@ -1,17 +1,12 @@
 """What to read from events and what to run on each key. Imports neither river, Numba nor Beam."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from isoline.models.classifier.options import ClassifierOptions, label_sign
 from isoline.models.drift.options import DriftOptions
 from isoline.models.options import MAX_FEATURES, ContextOptions, DetectorOptions
-
-if TYPE_CHECKING:
-    from isoline.models.monitor.key_classifier import KeyClassifier
-    from isoline.models.monitor.key_monitor import KeyMonitor
-    from isoline.models.monitor.processor import KeyProcessor
 
 _CATEGORY_COLUMNS = 4  # as in kernels.context, which would import Numba
 _NORMAL_LABELS = frozenset({"0", "false", "f", "no", "n", "normal", "ok"})
@@ -64,9 +59,6 @@ class EventSpec(BaseModel):
         """+1 for an anomaly or the positive class, -1 for the other, 0 for no label. May raise ValueError."""
         raise NotImplementedError
 
-    def processor_class(self) -> type["KeyProcessor"]:
-        raise NotImplementedError
-
 
 class MonitorSpec(EventSpec):
     """A detector, incidents and drift for each key."""
@@ -96,11 +88,6 @@ class MonitorSpec(EventSpec):
     def label_sign(self, label: Any) -> int:
         return -1 if str(label).strip().lower() in _NORMAL_LABELS else -label_sign(label, positive=0)
 
-    def processor_class(self) -> type["KeyMonitor"]:
-        from isoline.models.monitor.key_monitor import KeyMonitor
-
-        return KeyMonitor
-
 
 class ClassifierSpec(EventSpec):
     """A classifier for each key."""
@@ -121,11 +108,6 @@ class ClassifierSpec(EventSpec):
 
     def label_sign(self, label: Any) -> int:
         return label_sign(label, self.classifier.positive)
-
-    def processor_class(self) -> type["KeyClassifier"]:
-        from isoline.models.monitor.key_classifier import KeyClassifier
-
-        return KeyClassifier
 
 
 class RunOptions(BaseModel):

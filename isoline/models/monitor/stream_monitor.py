@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import narwhals
 import pyarrow as pa
 
-from isoline.models.monitor.events import Events, split_events
 from isoline.models.monitor.key_monitor import KeyMonitor
 from isoline.models.monitor.records import Output, Record
 from isoline.models.monitor.spec import MonitorSpec
+from isoline.models.monitor.splitting import Events, split_events
 
 
 class Results(NamedTuple):

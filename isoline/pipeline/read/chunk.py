@@ -8,8 +8,8 @@ from typing import BinaryIO, TypeAlias
 import pyarrow as pa
 
 from isoline.kernels.arrays import Integers
-from isoline.models.monitor.events import rejection
 from isoline.models.monitor.records import Record
+from isoline.models.monitor.splitting import rejection
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.limits import MAX_LINE_BYTES
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.job import Source
+from isoline.pipeline.job.source import Source
 from isoline.pipeline.limits import MAX_LINE_BYTES
 from isoline.pipeline.read.chunk import Chunk, Wanted, flat_columns, line_blocks, unreadable
 from isoline.pipeline.read.dialect import Dialect, find_dialect

@@ -14,7 +14,7 @@ from apache_beam.io.filesystem import BeamIOError, CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.job import Source
+from isoline.pipeline.job.source import Source
 from isoline.pipeline.read.chunk import Chunk, Wanted
 from isoline.pipeline.read.datasets import bundled, read_dataset
 from isoline.pipeline.read.delimited import read_csv

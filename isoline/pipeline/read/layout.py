@@ -9,11 +9,11 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from isoline.models.monitor.events import ROW, SOURCE, rejection
 from isoline.models.monitor.records import Record, plain
 from isoline.models.monitor.spec import EventSpec
+from isoline.models.monitor.splitting import ROW, SOURCE, rejection
 from isoline.pipeline.errors import shortened
-from isoline.pipeline.job import Job
+from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.chunk import Chunk
 from isoline.pipeline.read.jsonlines import as_text
 from isoline.pipeline.read.numbers import Notation, holds_numbers, is_text, parse_numbers, true_rows

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.job import Source
+from isoline.pipeline.job.source import Source
 from isoline.pipeline.read.chunk import Chunk, Wanted
 from isoline.pipeline.read.files import Part, read_part
 from isoline.pipeline.read.layout import Layout, decoded, folded, text_of
@@ -19,13 +19,13 @@ _CELLS = 200_000
 
 
 @dataclass
-class Sample:
+class FirstRows:
     names: list[str]  # of every column, read or not
     cells: dict[str, pa.Array]  # from several files
     first: dict[str, pa.Array]  # from the first file alone
 
 
-def take_sample(parts: list[Part], source: Source, layout: Layout) -> Sample:
+def take_sample(parts: list[Part], source: Source, layout: Layout) -> FirstRows:
     """From files spread over the whole list."""
     spellings: dict[str, None] = {}
     kept = tuple(f"{folded(name)}." for name in layout.spec.keep)
@@ -44,7 +44,7 @@ def take_sample(parts: list[Part], source: Source, layout: Layout) -> Sample:
         for raw, column in chunk.columns.items():
             pieces.setdefault(names[raw], []).append(column)
     first = {names[raw]: column for raw, column in chunks[0].columns.items()}
-    return Sample(
+    return FirstRows(
         [*dict.fromkeys(names.values())], {name: _joined(some) for name, some in pieces.items()}, first
     )
 

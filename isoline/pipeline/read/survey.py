@@ -9,13 +9,14 @@ from typing import Any
 import pyarrow as pa
 
 from isoline.pipeline.errors import JobError, did_you_mean, listed, shortened
-from isoline.pipeline.job import Job, Source
+from isoline.pipeline.job.job import Job
+from isoline.pipeline.job.source import Source
 from isoline.pipeline.read import guess
 from isoline.pipeline.read.datasets import TARGET, target_is_a_class
 from isoline.pipeline.read.files import Part, find_parts, read_part
 from isoline.pipeline.read.layout import Layout, decoded, folded
 from isoline.pipeline.read.numbers import Notation, is_text, parse_numbers
-from isoline.pipeline.read.sample import Sample, take_sample
+from isoline.pipeline.read.sample import FirstRows, take_sample
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Survey:
     source: Source
     parts: list[Part]
     layout: Layout
-    sample: Sample
+    sample: FirstRows
     doubts: dict[str, str]  # features that seem to be a "time", "counter", "id" or "label"
 
 
@@ -53,7 +54,7 @@ def survey(job: Job) -> Survey:
 def unopened(job: Job) -> Survey:
     """What is known without a look at the input, as for a stream."""
     parts = [Part(path, job.source.format or "csv") for path in job.source.path or ()]
-    return Survey(job.source, parts, Layout.of(job), Sample([], {}, {}), {})
+    return Survey(job.source, parts, Layout.of(job), FirstRows([], {}, {}), {})
 
 
 def _with_spec(layout: Layout, **changes: Any) -> Layout:
@@ -66,7 +67,7 @@ def _with_nested(keep: tuple[str, ...], names: list[str]) -> tuple[str, ...]:
     return tuple(name for kept in keep for name in ([kept] if kept in names else inside[kept] or [kept]))
 
 
-def _check_names(layout: Layout, sample: Sample, parts: list[Part], source: Source) -> None:
+def _check_names(layout: Layout, sample: FirstRows, parts: list[Part], source: Source) -> None:
     spec = layout.spec
     settings = {"key": [spec.key], "time": [spec.time], "label": [spec.label], "keep": spec.keep}
     settings |= {"features": spec.features or (), "categorical": spec.context.categorical}
@@ -104,7 +105,7 @@ def _cells_of(name: str, parts: list[Part], source: Source, layout: Layout) -> I
             yield from map(decoded, chunk.columns.values())
 
 
-def _with_columns(layout: Layout, sample: Sample, find_notation: bool) -> Layout:
+def _with_columns(layout: Layout, sample: FirstRows, find_notation: bool) -> Layout:
     """Sort the columns into numeric, left out, and those that have no value yet."""
     spec = layout.spec
     features = set(spec.features or ()) - {*spec.context.categorical}
@@ -154,7 +155,7 @@ def _is_numeric_label(cells: pa.Array, notation: Notation) -> bool:
     return not len(parse_numbers(values, notation)[1])
 
 
-def _check_features(layout: Layout, sample: Sample, part: Part) -> None:
+def _check_features(layout: Layout, sample: FirstRows, part: Part) -> None:
     if not (layout.features or layout.undecided or layout.spec.features or layout.spec.context.categorical):
         reasons = "; ".join(f"{shortened(name)} is {why}" for name, why in islice(layout.left_out.items(), 5))
         advice = ": if the columns look wrong, set source.delimiter or source.skip_rows"
@@ -172,7 +173,7 @@ def _check_directions(job: Job, layout: Layout) -> None:
             raise JobError(f"detector.direction: {name!r:.60} is not a feature; {advice}")
 
 
-def _doubts(layout: Layout, sample: Sample) -> dict[str, str]:
+def _doubts(layout: Layout, sample: FirstRows) -> dict[str, str]:
     """Features that the user named are taken as meant."""
     if layout.spec.features:
         return {}

@@ -3,17 +3,17 @@
 from apache_beam.io.filesystems import FileSystems
 
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.folder import REPORT
 from isoline.pipeline.report import page
 from isoline.pipeline.report.findings import gather
-from isoline.pipeline.report.results import Results
+from isoline.pipeline.report.results import RunFolder
+from isoline.pipeline.write.folder import REPORT
 
 __all__ = ["write_report"]
 
 
 def write_report(out: str) -> str:
     """Write report.html into a run's output folder, and return its path."""
-    results = Results(out)
+    results = RunFolder(out)
     try:
         findings = gather(results)
     except (KeyError, TypeError) as error:

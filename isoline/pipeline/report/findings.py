@@ -10,8 +10,8 @@ from typing import Any
 from isoline.models.monitor.records import Record
 from isoline.pipeline.report.accuracy import Accuracy, LabelCounts
 from isoline.pipeline.report.outline import Outline
-from isoline.pipeline.report.results import Results
-from isoline.pipeline.report.stream import Alarm, Incident, Refit, Stream, Window
+from isoline.pipeline.report.results import RunFolder
+from isoline.pipeline.report.stream import Alarm, DriftWindow, Incident, Refit, Stream
 
 MOST_FEATURES = 12
 _MOST_ALARMS, _LEAST_ALARMS, _ALARMS_OF_ALL_KEYS = 1000, 20, 50_000
@@ -61,12 +61,12 @@ class _Streams(dict[tuple[str, int | None], Stream]):
         return self[key, shard]
 
 
-def gather(results: Results) -> Findings:
+def gather(results: RunFolder) -> Findings:
     streams, labels = _Streams(), LabelCounts()
     _add_incidents(streams, results)
     for record in results.records("drift"):
         moved = record["contributions"][:_MOST_CAUSES] if record["drift"] else []
-        window = Window(record["end_n"], record["time"], record["l2"] or 0.0, record["drift"], moved)
+        window = DriftWindow(record["end_n"], record["time"], record["l2"] or 0.0, record["drift"], moved)
         streams.of(record).windows.append(window)
     for record in results.records("fits"):
         streams.of(record).refits.append(Refit(record["n"], record["sigma"]))
@@ -87,7 +87,7 @@ def gather(results: Results) -> Findings:
     return Findings(results.summary, ranked, labels.accuracy(), results.is_classifier)
 
 
-def _add_incidents(streams: _Streams, results: Results) -> None:
+def _add_incidents(streams: _Streams, results: RunFolder) -> None:
     """An incident has a record from when it opened and, unless it still goes on, one from when it closed."""
     latest: dict[str, Incident] = {}
     for record in results.records("incidents"):
@@ -110,7 +110,7 @@ def _add_outline(stream: Stream, timeline: Record) -> None:
         stream.outline = Outline.from_timeline(timeline, list(ranked)[:MOST_FEATURES])
 
 
-def _add_alarms(streams: _Streams, results: Results) -> None:
+def _add_alarms(streams: _Streams, results: RunFolder) -> None:
     """For the keys that have no timeline, and for incidents that have grown since they opened."""
     most = min(max(_ALARMS_OF_ALL_KEYS // max(results.summary["keys"], 1), _LEAST_ALARMS), _MOST_ALARMS)
     ongoing = {stream: i for stream in streams.values() for i in stream.incidents if i.status == "open"}

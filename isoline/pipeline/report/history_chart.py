@@ -9,7 +9,7 @@ import numpy as np
 from isoline.pipeline.report import formats, plotting
 from isoline.pipeline.report.outline import Outline, moments
 from isoline.pipeline.report.plotting import Figure, markers, rounded
-from isoline.pipeline.report.stream import Alarm, Incident, Stream, Window
+from isoline.pipeline.report.stream import Alarm, DriftWindow, Incident, Stream
 
 _ALL_STRIPS, _LOWEST_STRIP, _HIGHEST_STRIP, _CAPTION, _FOOT = 340, 56, 110, 26, 54  # pixels
 _MOST_GAPS = 30
@@ -66,7 +66,7 @@ def is_timed(stream: Stream) -> bool:
     if stream.outline is not None:
         times = stream.outline.times
         return times is not None and bool(times.max() - times.min() >= _SHORTEST_SPAN)
-    events: list[Alarm | Window] = [*stream.top_alarms[:1], *stream.windows[:1]]
+    events: list[Alarm | DriftWindow] = [*stream.top_alarms[:1], *stream.windows[:1]]
     return any(event.time for event in events)
 
 
@@ -207,13 +207,13 @@ def _drift_strip(stream: Stream, points: int, timed: bool) -> _Strip:
     return _Strip(_caption("L₂ distance from the reference", note), [curve, verdicts], from_zero=True)
 
 
-def _highest(windows: list[Window], most: int) -> list[Window]:
+def _highest(windows: list[DriftWindow], most: int) -> list[DriftWindow]:
     """The window with the greatest distance in each of at most `most` runs."""
     run = max(math.ceil(len(windows) / most), 1)
     return [max(windows[i : i + run], key=lambda window: window.l2) for i in range(0, len(windows), run)]
 
 
-def _where(events: Sequence[Alarm | Window], timed: bool) -> list[Any]:
+def _where(events: Sequence[Alarm | DriftWindow], timed: bool) -> list[Any]:
     times = moments([event.time or "" for event in events]) if timed else None
     return plotting.positions([event.n for event in events], times)
 

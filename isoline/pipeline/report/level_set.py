@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isoline.kernels.arrays import Flags, Floats
-from isoline.kernels.baseline import LEVEL
-from isoline.kernels.geometry import FOLLOW
+from isoline.kernels.detector.baseline import LEVEL
+from isoline.kernels.sampling.geometry import FOLLOW
 from isoline.models.detector.estimator import LevelSetDetector
 from isoline.models.detector.fit import Fit
 from isoline.models.monitor.key_monitor import KeyMonitor
@@ -16,7 +16,7 @@ from isoline.models.state import StateError
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.report import plotting
 from isoline.pipeline.report.plotting import Figure, markers, rounded, spread, titled
-from isoline.pipeline.report.results import Results
+from isoline.pipeline.report.results import RunFolder
 from isoline.pipeline.report.stream import Incident, Stream
 
 _GRID, _DOTS, _INCIDENTS, _HEIGHT = 48, 250, 40, 250
@@ -69,7 +69,7 @@ class _Feature(NamedTuple):
 
 
 def level_set_charts(
-    results: Results, streams: list[Stream], alarm_score: float | None
+    results: RunFolder, streams: list[Stream], alarm_score: float | None
 ) -> Iterator[tuple[Stream, Figure]]:
     """The charts of those `streams` whose models the run kept."""
     wanted = {(stream.key, stream.shard): stream for stream in streams}

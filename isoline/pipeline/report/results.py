@@ -13,13 +13,13 @@ from apache_beam.io.filesystems import FileSystems
 
 from isoline.models.monitor.records import Record
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.folder import SUMMARY, OutputFolder, read_bytes
 from isoline.pipeline.read.files import escaped, list_files
+from isoline.pipeline.write.folder import SUMMARY, OutputFolder, read_bytes
 
 _RECORDS_AT_ONCE = 1024
 
 
-class Results:
+class RunFolder:
     """A batch run lists its files in summary.json. Those of `isoline watch` are found by name."""
 
     def __init__(self, path: str) -> None:

@@ -44,7 +44,7 @@ class Alarm(NamedTuple):
     causes: list[Record]
 
 
-class Window(NamedTuple):
+class DriftWindow(NamedTuple):
     n: int
     time: str | None
     l2: float
@@ -64,7 +64,7 @@ class Stream:
     key: str
     shard: int | None
     incidents: list[Incident] = field(default_factory=list)  # the most severe first
-    windows: list[Window] = field(default_factory=list)
+    windows: list[DriftWindow] = field(default_factory=list)
     refits: list[Refit] = field(default_factory=list)
     top_alarms: list[Alarm] = field(default_factory=list)
     outline: Outline | None = None
@@ -85,7 +85,7 @@ class Stream:
         return self.alarms / self.ready if self.ready else None
 
     @cached_property
-    def drifts(self) -> list[Window]:
+    def drifts(self) -> list[DriftWindow]:
         return [window for window in self.windows if window.drift]
 
     @cached_property

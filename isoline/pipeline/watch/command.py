@@ -7,19 +7,20 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 
-from isoline.models.monitor.events import split_events
-from isoline.pipeline.encode import json_lines
+from isoline.models.monitor.kinds import class_for
+from isoline.models.monitor.splitting import split_events
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.job import Job
+from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.layout import Layout
 from isoline.pipeline.read.live import JsonDecoder, Lines
-from isoline.pipeline.summary import Summary
 from isoline.pipeline.watch.checkpoint import CheckpointStore, locked
-from isoline.pipeline.watch.engine import Engine
+from isoline.pipeline.watch.engine import Watcher
 from isoline.pipeline.watch.follow import FollowedFile
 from isoline.pipeline.watch.inputs import Input, KafkaInput, StandardInput
 from isoline.pipeline.watch.series import FileSeries, is_glob
 from isoline.pipeline.watch.settings import STDIN, Settings
+from isoline.pipeline.write.encode import json_lines
+from isoline.pipeline.write.summary import Summary
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def watch(job: Job, until_end: bool, should_stop: Callable[[], bool]) -> Summary
             for folder in folders.values():
                 stack.enter_context(locked(folder))
             store = stack.enter_context(closing(CheckpointStore(settings.checkpoint)))
-            engine = stack.enter_context(closing(Engine(job, settings, store)))
+            engine = stack.enter_context(closing(Watcher(job, settings, store)))
             source = stack.enter_context(closing(_open_input(job, engine, until_end)))
             engine.step([], source.position(), engine.clock)  # fixes where `start: latest` is
             engine.commit()
@@ -62,7 +63,7 @@ def watch(job: Job, until_end: bool, should_stop: Callable[[], bool]) -> Summary
         raise JobError(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
 
 
-def _open_input(job: Job, engine: Engine, until_end: bool) -> Input:
+def _open_input(job: Job, engine: Watcher, until_end: bool) -> Input:
     if job.source.kafka:
         return KafkaInput(job.source.kafka, engine.position, until_end)
     (name,) = job.source.path or ()
@@ -71,7 +72,7 @@ def _open_input(job: Job, engine: Engine, until_end: bool) -> Input:
     return (FileSeries if is_glob(name) else FollowedFile)(name, engine.position, until_end)
 
 
-def _follow(source: Input, engine: Engine, store: CheckpointStore, should_stop: Callable[[], bool]) -> None:
+def _follow(source: Input, engine: Watcher, store: CheckpointStore, should_stop: Callable[[], bool]) -> None:
     clock_start = time.monotonic() - engine.clock
     due = time.monotonic() + engine.job.checkpoint.every
     while not (source.ended or should_stop()):
@@ -103,6 +104,6 @@ def _rehearse(job: Job) -> None:
     decoder = JsonDecoder(Layout(spec))
     for batch, _ in decoder.decode(Lines("", np.arange(len(events)), json_lines(events))):
         for block in split_events(spec, batch)[0].values():
-            table = spec.processor_class()(spec).process(block).table
+            table = class_for(spec)(spec).process(block).table
             if table is not None and job.output.scores:
                 json_lines(table.to_arrow())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from isoline.models.state import State
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.job import Job
+from isoline.pipeline.job.job import Job
 from isoline.pipeline.limits import MAX_JSON_FIELDS
 from isoline.pipeline.read.chunk import Chunk
 from isoline.pipeline.read.delimited import CsvParser

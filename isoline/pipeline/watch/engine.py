@@ -6,24 +6,24 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from isoline.models.monitor.blocks import Block
-from isoline.models.monitor.events import split_events
+from isoline.models.events.blocks import Block
 from isoline.models.monitor.processor import KeyProcessor
 from isoline.models.monitor.records import Record
+from isoline.models.monitor.splitting import split_events
 from isoline.models.state import State
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.job import Job
+from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.live import Decoded, Lines
-from isoline.pipeline.summary import Summary, summarise
-from isoline.pipeline.tally import Tally
-from isoline.pipeline.watch import features
+from isoline.pipeline.watch import compatibility
 from isoline.pipeline.watch.checkpoint import CheckpointStore
 from isoline.pipeline.watch.decoders import Decoder
 from isoline.pipeline.watch.keys import Keys
 from isoline.pipeline.watch.models import ModelFolders
 from isoline.pipeline.watch.order import InOrder
-from isoline.pipeline.watch.outputs import Outputs, refuse_other_results
+from isoline.pipeline.watch.outputs import RecordWriter, refuse_other_results
 from isoline.pipeline.watch.settings import Settings
+from isoline.pipeline.write.summary import Summary, summarise
+from isoline.pipeline.write.tally import Tally
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class _Events(NamedTuple):
     rejected: list[Record]
 
 
-class Engine:
+class Watcher:
     """Its records, and their order, do not depend on how the input was cut into steps.
 
     Making one recovers from the checkpoint.
@@ -46,9 +46,9 @@ class Engine:
         self._step: int = saved.get("step", 0)
         unsaved = any(step["number"] > self._step and step["lines"] for step in store.steps())
         if self._step or unsaved:
-            features.check_job(store.folder, saved["spec"], self._learned, self.spec)
+            compatibility.check_job(store.folder, saved["spec"], self._learned, self.spec)
         if unsaved:
-            features.check_input(store.folder, saved["input"], settings.input)
+            compatibility.check_input(store.folder, saved["input"], settings.input)
 
         self.tally = Tally.from_json(saved["tally"]) if saved else Tally()
         self.clock: float = saved.get("clock", 0.0)  # seconds of running: downtime makes no key idle
@@ -111,7 +111,7 @@ class Engine:
             places = {}
         if not saved:
             self._save(places)  # before any output file exists, which a restart would otherwise refuse
-        self._outputs = Outputs(folder, self.job.kinds, places, self.job.output.kafka)
+        self._outputs = RecordWriter(folder, self.job.kinds, places, self.job.output.kafka)
 
     def _recover(self, journal: Iterable[State]) -> None:
         for step in journal:
@@ -156,7 +156,7 @@ class Engine:
             known = [
                 block for each in events for key, block in each.blocks.items() if key in self.keys.seen_at
             ]
-            features.check_events(self._store.folder, self._learned, _names(known))
+            compatibility.check_events(self._store.folder, self._learned, _names(known))
             self._is_checked = bool(known)
 
     def _apply(self, step: State, events: list[_Events]) -> None:

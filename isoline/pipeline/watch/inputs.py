@@ -7,9 +7,9 @@ from typing import Protocol
 import numpy as np
 
 from isoline.models.state import State
+from isoline.pipeline.job.source import KafkaSource
 from isoline.pipeline.limits import MAX_LINE_BYTES
 from isoline.pipeline.read.live import Lines
-from isoline.pipeline.streams_job import KafkaSource
 
 _PIPE_BYTES = 1 << 16
 

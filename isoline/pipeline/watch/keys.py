@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from isoline.models.monitor.blocks import Block
+from isoline.models.events.blocks import Block
+from isoline.models.monitor.kinds import class_for
 from isoline.models.monitor.processor import KeyProcessor
 from isoline.models.monitor.records import Output
 from isoline.models.monitor.spec import EventSpec
@@ -57,7 +58,7 @@ class Keys:
         """A known key's model, to read."""
         if key in self.in_memory:
             return self.in_memory[key].model
-        kind = self._spec.processor_class()
+        kind = class_for(self._spec)
         with self._store.explained():
             return kind.restore(self._spec, kind.state_from_parts(*self._store.model(key)))
 

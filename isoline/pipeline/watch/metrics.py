@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.streams_job import Metrics
-from isoline.pipeline.watch.engine import Engine
+from isoline.pipeline.job.output import Metrics
+from isoline.pipeline.watch.engine import Watcher
 
 try:
     from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
@@ -23,7 +23,7 @@ _COUNTERS = {
     "drifts": ("drifts", "Drift verdicts."),
     "refits": ("fits", "Refits of a model."),
 }
-_GAUGES: dict[str, tuple[Callable[[Engine], float], str]] = {
+_GAUGES: dict[str, tuple[Callable[[Watcher], float], str]] = {
     "keys": (lambda engine: len(engine.keys.seen_at), "Keys that have a model."),
     "keys_in_memory": (lambda engine: len(engine.keys.in_memory), "Keys whose model is in memory."),
     "open_incidents": (lambda engine: len(engine.open_incidents), "Incidents that are open now."),
@@ -35,7 +35,7 @@ _GAUGES: dict[str, tuple[Callable[[Engine], float], str]] = {
 
 
 class _Collector:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Watcher) -> None:
         self.engine = engine
 
     def collect(self) -> Iterator[Any]:
@@ -46,7 +46,7 @@ class _Collector:
 
 
 @contextmanager
-def served(options: Metrics, engine: Engine) -> Iterator[None]:
+def served(options: Metrics, engine: Watcher) -> Iterator[None]:
     registry = CollectorRegistry()
     collector: Any = _Collector(engine)
     registry.register(collector)

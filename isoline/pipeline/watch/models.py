@@ -4,7 +4,7 @@ from isoline.models.monitor import saved_models
 from isoline.models.monitor.processor import KeyProcessor
 from isoline.models.state import StateError
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.job import Job
+from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.layout import Layout
 
 
@@ -13,7 +13,7 @@ class ModelFolders:
         self._job, self._spec = job, job.spec()
         self._pinned: dict[str, bytes] = {}
         if job.drift and job.drift.reference:
-            from isoline.pipeline.reference import pinned_models
+            from isoline.pipeline.read.reference import pinned_models
 
             self._pinned = dict(pinned_models(job, Layout.of(job)))
         if job.start_from:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from isoline.models.monitor.cells import label_signs
+from isoline.models.events.cells import label_signs
+from isoline.models.monitor.kinds import class_for
 from isoline.models.monitor.records import EventTable, Output, Record
 from isoline.models.monitor.spec import EventSpec
 
@@ -51,7 +52,7 @@ class InOrder:
             return {}
         ready, late, verdict = (
             np.concatenate([table.answers[name] for table in self._tables])
-            for name in ("ready", "late", spec.processor_class().headline[0])
+            for name in ("ready", "late", class_for(spec).headline[0])
         )
         flags = {"ready": ready, "late": late, "alarms": verdict}
         if spec.label:

@@ -10,11 +10,11 @@ import orjson
 import pyarrow as pa
 
 from isoline.models.monitor.records import SCHEMAS, Record
-from isoline.pipeline.encode import json_lines
 from isoline.pipeline.errors import JobError, listed
-from isoline.pipeline.streams_job import KafkaOutput
-from isoline.pipeline.summary import Summary
+from isoline.pipeline.job.output import KafkaOutput
 from isoline.pipeline.watch.checkpoint import cannot_write
+from isoline.pipeline.write.encode import json_lines
+from isoline.pipeline.write.summary import Summary
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class RecordLog:
         return self._folder / f"{self._kind}-{number:05}.jsonl"
 
 
-class Outputs:
+class RecordWriter:
     """`places` has each kind's file number and length. Without a `folder`, records only go to Kafka."""
 
     def __init__(

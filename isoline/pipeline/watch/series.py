@@ -6,7 +6,7 @@ import re
 import time
 from contextlib import suppress
 
-from isoline.models.monitor.blocks import natural_order
+from isoline.models.events.blocks import natural_order
 from isoline.models.state import State
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.read.formats import decompressor_of

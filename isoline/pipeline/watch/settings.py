@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.job import Job
+from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.formats import decompressor_of, format_of
 
 STDIN = "-"

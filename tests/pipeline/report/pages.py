@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from isoline.pipeline.jobfile import make_job
+from isoline.pipeline.beam.run import run_job
+from isoline.pipeline.job.loading import make_job
 from isoline.pipeline.report import write_report
-from isoline.pipeline.run import run_job
 
 PUMPS = {"key": "pump", "time": "time", "label": "fault"}
 MARKUP_KEY = '</script><img src=x onerror="document.title=1">'

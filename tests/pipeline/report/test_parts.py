@@ -8,7 +8,7 @@ from isoline.pipeline.report import formats, plotting
 from isoline.pipeline.report.accuracy import LabelCounts
 from isoline.pipeline.report.history_chart import Detail, history_chart
 from isoline.pipeline.report.outline import Outline
-from isoline.pipeline.report.stream import Stream, Window
+from isoline.pipeline.report.stream import DriftWindow, Stream
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 finite = st.floats(allow_nan=False, allow_infinity=False)
@@ -66,9 +66,9 @@ def test_a_number_reads_back_and_differs_from_the_one_beside_it(value, other):
 
 
 def test_a_lone_drift_survives_among_many_windows():
-    stream = Stream("", None, windows=[Window(n, None, 0.1, False, []) for n in range(20_000)])
-    stream.windows[12_345] = Window(12_345, None, 0.05, True, [])
-    stream.windows[777] = Window(777, None, 0.9, False, [])
+    stream = Stream("", None, windows=[DriftWindow(n, None, 0.1, False, []) for n in range(20_000)])
+    stream.windows[12_345] = DriftWindow(12_345, None, 0.05, True, [])
+    stream.windows[777] = DriftWindow(777, None, 0.9, False, [])
     curve, verdicts = history_chart(stream, Detail(100, 4), 3, is_classifier=False)["data"]
     assert (len(curve["x"]), max(curve["y"]), verdicts["x"]) == (100, 0.9, [12_345])
 

@@ -13,14 +13,14 @@ from typer.testing import CliRunner
 
 from benchmarks.report_data import pumps
 from isoline.models.monitor.key_monitor import KeyMonitor
-from isoline.pipeline import sinks
-from isoline.pipeline.cli import app
-from isoline.pipeline.encode import json_lines
+from isoline.pipeline.beam import sinks
+from isoline.pipeline.cli.main import app
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.report import page as page_module
 from isoline.pipeline.report import write_report
 from isoline.pipeline.report.findings import gather
-from isoline.pipeline.report.results import Results
+from isoline.pipeline.report.results import RunFolder
+from isoline.pipeline.write.encode import json_lines
 from tests.pipeline.report import pages
 from tests.pipeline.report.pages import PUMPS, Page, captions, records, report, run
 
@@ -99,7 +99,7 @@ def test_the_contour_is_the_models_and_leaves_the_incident_outside(out, page):
         "pressure",
     ]
     edge, _, _, incidents = figure["data"]
-    saved = next(each["model"] for each in Results(str(out)).records("models") if each["key"] == "pump-3")
+    saved = next(each["model"] for each in RunFolder(str(out)).records("models") if each["key"] == "pump-3")
     detector = KeyMonitor.from_bytes(saved).detector
     corner = detector.score_one({"vibration": edge["x"][3], "pressure": edge["y"][-2]})
     assert edge["z"][-2][3] == pytest.approx(min(corner, 12), abs=0.05)
@@ -203,7 +203,7 @@ def test_the_key_with_the_worst_incident_keeps_its_history_beside_one_with_more_
 
 
 def test_a_page_that_is_too_large_loses_detail_and_keeps_the_worst_key(out, page, monkeypatch):
-    findings = gather(Results(str(out)))
+    findings = gather(RunFolder(str(out)))
     limit = len(page_module.render(findings, {})) - 5000
     monkeypatch.setattr(page_module, "MAX_BYTES", limit)
     smaller = page_module.render(findings, {})

@@ -1,0 +1,1 @@
+"""The classifier's compiled steps. Start reading at `classifying.py`."""

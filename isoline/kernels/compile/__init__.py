@@ -1,0 +1,1 @@
+"""How loops are compiled: Numba's settings, fast exponentials and random draws."""

@@ -1,0 +1,75 @@
+"""The one place that says how loops are compiled."""
+
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_KERNELS = Path(__file__).parents[1]
+_SHARED_FOLDERS = {_KERNELS / name for name in ("compile", "sampling", "svm")}
+_ENTRY_POINTS: dict[Any, Callable[..., Any]] = {}
+
+
+@cache
+def _source_stamp(folder: Path) -> int:
+    """A checksum of all that a function in `folder` may call: its own folder and the shared ones."""
+    paths = sorted(path for each in {folder, *_SHARED_FOLDERS} for path in each.glob("*.py"))
+    return zlib.crc32(b"".join(map(Path.read_bytes, paths)))
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
+    folder = Path(function.__code__.co_filename).parent
+    dispatcher: Any = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # Nowhere to write, as on a read-only worker: compile in each process.
+        dispatcher.enable_caching()
+        # Numba checks only a function's own file, so after an upgrade it would keep stale callees.
+        dispatcher._cache._cache_file._source_stamp = _source_stamp(
+            Path(function.__code__.co_filename).parent
+        )
+    return cast(Function, dispatcher)
+
+
+def compiled(function: Function) -> Function:
+    """Compile with IEEE arithmetic, for code that meets NaN or infinity."""
+    return _compile(function, fastmath=False)
+
+
+def vectorised(function: Function) -> Function:
+    """Compile with fast math, which lets sums vectorise. The input must be finite."""
+    return _compile(function, fastmath=True)
+
+
+def per_event(function: Function) -> Function:
+    """Like `compiled`, for code that allocates nothing and so can skip reference counting.
+
+    It is inlined, since passing tuples of arrays costs more than the work on one event.
+    """
+    return _compile(function, fastmath=False, _nrt=False, forceinline=True)
+
+
+def internal(function: Function) -> Function:
+    """Like `per_event`, for a function that only compiled code may call. It compiles faster."""
+    return _compile(function, fastmath=False, _nrt=False, forceinline=True, no_cpython_wrapper=True)
+
+
+def inner_loop(function: Function) -> Function:
+    """Like `vectorised`, for code that allocates nothing and so can skip reference counting."""
+    return _compile(function, fastmath=True, _nrt=False)
+
+
+def bind(function: Any, *arguments: Any, rest: tuple[Any, ...]) -> Callable[..., Any]:
+    """Fix the first arguments of a compiled function, and skip Numba's type dispatch on each call.
+
+    Dispatch costs more than scoring an event. The price: a function has one signature, taken from
+    the first `arguments` and the examples in `rest`, and nothing checks that later ones keep to it.
+    """
+    if function not in _ENTRY_POINTS:
+        _ENTRY_POINTS[function] = function.compile(tuple(map(numba.typeof, (*arguments, *rest))))
+    return partial(_ENTRY_POINTS[function], *arguments)

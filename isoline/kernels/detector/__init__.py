@@ -1,0 +1,1 @@
+"""The detector's compiled steps. Start reading at `stream.py`."""

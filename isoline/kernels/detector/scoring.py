@@ -1,0 +1,135 @@
+"""Score one event against a fit: by Fourier series where that is safe, else by the exact sum."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from isoline.kernels.arrays import Floats, Integers, Singles
+from isoline.kernels.compile.jit import internal, per_event
+from isoline.kernels.detector.calibration import Calibration, score_of
+from isoline.kernels.sampling.geometry import Geometry, place
+from isoline.kernels.svm.fourier import Series, estimate, no_series
+from isoline.kernels.svm.gaussian import FAR, add_feature, aligned_zeros, fill_exponents, log2_sum, smallest
+
+UNSCORED, SETTLED, NORMAL, ALARM = range(4)
+
+
+class Scorer(NamedTuple):
+    """All that scoring needs. Sums are over `centres`, whose largest coefficient is 1."""
+
+    geometry: Geometry
+    centres: Singles
+    series: Series
+    calibration: Calibration
+    stretch: float
+    settle_above: float  # A Fourier estimate above this settles the event.
+    log2_level: float  # A sum below this alarms.
+
+
+NO_LEVEL_SET = Scorer(
+    Geometry(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros((0, 0), np.float32)),
+    np.zeros((1, 0), np.float32),
+    no_series(),
+    Calibration(np.zeros((2, 1)), 0.0, 1.0, 1.0),
+    1.0,
+    0.0,
+    0.0,
+)
+
+
+@internal
+def score(
+    row: Floats, baseline: Floats, fit: Scorer, scratch: Singles, vectors: Singles
+) -> tuple[float, int]:
+    """The row's score and verdict. `vectors` is room for two points."""
+    dimension, point = len(fit.geometry.columns), vectors[1]
+    gaps = place(row, baseline, fit.geometry, fit.stretch, vectors[0], point)
+    if gaps == dimension:
+        return 0.0, UNSCORED
+    if fit.series.waves.shape[1]:
+        value = estimate(point, fit.series, scratch)
+        if value > fit.settle_above:
+            return score_of(math.log2(value), fit.calibration), SETTLED
+    value = exact(row, fit.geometry.columns, gaps, point, fit.centres, 0, 0, scratch)
+    return score_of(value, fit.calibration), ALARM if value < fit.log2_level else NORMAL
+
+
+@internal
+def exact(
+    row: Floats,
+    columns: Integers,
+    gaps: int,
+    point: Singles,
+    centres: Singles,
+    skip_from: int,
+    skip_to: int,
+    scratch: Singles,
+) -> float:
+    """log2 of the sum at `point`, without a range of centres.
+
+    A gap must never be the cause of an alarm, yet its expected value may lie between two modes. So it is
+    also tried with the value of the centre that best matches the other features.
+    """
+    count = centres.shape[1]
+    best = -math.inf
+    for attempt in range(2 if gaps else 1):
+        if attempt:
+            _fill_gaps_from_nearest(row, columns, point, centres, skip_from, skip_to, scratch)
+        fill_exponents(point, centres, scratch)
+        for i in range(skip_from, skip_to):
+            scratch[i] = FAR
+        best = max(best, log2_sum(scratch, count))
+    return best
+
+
+@internal
+def _fill_gaps_from_nearest(
+    row: Floats,
+    columns: Integers,
+    point: Singles,
+    centres: Singles,
+    skip_from: int,
+    skip_to: int,
+    scratch: Singles,
+) -> None:
+    count = centres.shape[1]
+    for i in range(count):
+        scratch[i] = centres[-1, i]
+    for i in range(skip_from, skip_to):
+        scratch[i] = FAR
+    for a in range(len(columns)):
+        if math.isfinite(row[columns[a]]):
+            add_feature(point[a], centres[a], scratch)
+    least, nearest = smallest(scratch, count), 0
+    for i in range(count):
+        nearest = max(nearest, i * (scratch[i] == least))
+    for a in range(len(columns)):
+        if not math.isfinite(row[columns[a]]):
+            point[a] = centres[a, nearest]
+
+
+def leave_out(
+    values: Floats, columns: Integers, points: Singles, centres: Singles, skips: Integers
+) -> Floats:
+    """`exact` for each row of a sample, without the centres in its range of the (2, n) `skips`."""
+    out, scratch = np.empty(len(points)), aligned_zeros(centres.shape[1])
+    _leave_out(values, columns, points.copy(), centres, skips, scratch, out)
+    return out
+
+
+@per_event
+def _leave_out(
+    values: Floats,
+    columns: Integers,
+    points: Singles,
+    centres: Singles,
+    skips: Integers,
+    scratch: Singles,
+    out: Floats,
+) -> None:
+    for i in range(len(points)):
+        gaps = 0
+        for column in columns:
+            gaps += not math.isfinite(values[i, column])
+        out[i] = exact(values[i], columns, gaps, points[i], centres, skips[0, i], skips[1, i], scratch)

@@ -1,0 +1,1 @@
+"""The drift test's compiled steps. Start reading at `sketch.py`."""

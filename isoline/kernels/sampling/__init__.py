@@ -1,0 +1,1 @@
+"""The reservoir, and the scaling of its rows."""

@@ -1,0 +1,1 @@
+"""The rules for times, numbers and missing values, and events as rows and blocks."""

@@ -1,0 +1,1 @@
+"""A bounded outline of each key's events, which reports are drawn from."""

@@ -1,0 +1,142 @@
+"""Beam's options and runner for a job, and its failures in a line."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stderr
+from io import StringIO
+from itertools import pairwise
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import (
+    DirectOptions,
+    PipelineOptions,
+    PortableOptions,
+    StandardOptions,
+)
+
+from isoline.pipeline.beam.staging import shipping_isoline
+from isoline.pipeline.errors import JobError, did_you_mean
+from isoline.transforms.loopback import loopback_only
+
+_DIRECT = ("", "direct", "switchingdirect")
+# A worker's exception may reach us only as the text of its traceback.
+_OUR_FAULTS = re.compile(
+    r"\b(?:JobError|StateError|OSError|PermissionError): (.*?)(?: \[while running .*)?$", re.M
+)
+
+
+def pipeline_options(settings: Mapping[str, Any], flags: Sequence[str]) -> PipelineOptions:
+    """The job's `beam` section, overridden by flags."""
+    for before, flag in pairwise(["", *flags]):
+        if not flag.startswith("-") and (not before.startswith("--") or "=" in before):
+            raise JobError(
+                f"unexpected argument {flag!r}: after the job file come Beam's flags, as --name=value"
+            )
+    complaint = StringIO()
+    try:
+        with redirect_stderr(complaint):
+            options = PipelineOptions([*_as_flags(settings), *flags])
+            with _quiet():
+                known = options.get_all_options()
+    except SystemExit:
+        raise JobError("beam: " + complaint.getvalue().rpartition("error: ")[2].strip()) from None
+    if runs_locally(options):
+        # Other runners have options of their own, which only they can check.
+        given = [*settings, *(flag[2:].partition("=")[0] for flag in flags if flag.startswith("--"))]
+        for name in given:
+            if name not in known and name.removeprefix("no_") not in known:
+                raise JobError(f"beam.{name}: not an option of Beam; {did_you_mean(name, known)}")
+        direct = options.view_as(DirectOptions)
+        if direct.direct_num_workers != 1 and "direct_running_mode" not in given:
+            direct.direct_running_mode = "multi_processing"  # Beam's default would run them in turn.
+    return options
+
+
+def _as_flags(settings: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in settings.items():
+        if isinstance(value, bool):
+            yield from PipelineOptions.from_dictionary({name: value})._flags
+        elif value is not None:
+            for item in value if isinstance(value, list) else [value]:
+                yield f"--{name}={json.dumps(item) if isinstance(item, dict) else item}"
+
+
+def runner_name(options: PipelineOptions) -> str:
+    """Such as "dataflow", however the runner was spelt."""
+    return (options.view_as(StandardOptions).runner or "").rpartition(".")[2].lower().removesuffix("runner")
+
+
+def is_direct(options: PipelineOptions) -> bool:
+    """Whether the choice among the local runners is left to Isoline."""
+    return runner_name(options) in _DIRECT
+
+
+def runs_locally(options: PipelineOptions) -> bool:
+    return runner_name(options) in (*_DIRECT, "fnapi", "bundlebaseddirect")
+
+
+def worker_processes(options: PipelineOptions) -> int:
+    """How many the local runner will start."""
+    direct = options.view_as(DirectOptions)
+    if not runs_locally(options) or direct.direct_running_mode != "multi_processing":
+        return 0
+    return direct.direct_num_workers or os.cpu_count() or 1
+
+
+def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
+    """DirectRunner is resolved here, because Beam's own choice starts by downloading Prism."""
+    runner: Any = None
+    if is_direct(options):
+        from apache_beam.portability.api import beam_provision_api_pb2
+        from apache_beam.runners.portability.fn_api_runner import fn_runner
+        from apache_beam.runners.portability.portable_runner import JobServiceHandle
+
+        encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
+        provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
+        runner = fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
+    elif runner_name(options) == "dask":  # Beam knows it only by its full name.
+        runner = "apache_beam.runners.dask.dask_runner.DaskRunner"
+    try:
+        return beam.Pipeline(runner, options)
+    except (ValueError, ImportError) as error:
+        raise JobError("beam: " + " ".join(str(error).split())) from None
+
+
+def has_remote_workers(options: PipelineOptions) -> bool:
+    """Whether the workers are containers, which start without Isoline."""
+    if runs_locally(options) or runner_name(options) == "dask":
+        return False
+    default = "LOOPBACK" if runner_name(options) == "prism" else "DOCKER"
+    return (options.view_as(PortableOptions).environment_type or default) == "DOCKER"
+
+
+def execute(pipeline: beam.Pipeline, wait: bool = True) -> Any:
+    """Run to the end. A fault in the input or the disk is a `JobError`; any other keeps its traceback."""
+    shipping = shipping_isoline(pipeline.options) if has_remote_workers(pipeline.options) else nullcontext()
+    try:
+        with _quiet(runs_locally(pipeline.options)), loopback_only(), shipping:
+            result = pipeline.run()
+            if wait:
+                result.wait_until_finish()
+            return result
+    except Exception as error:
+        if str(error).startswith("KeyboardInterrupt"):  # Beam wraps it when it falls inside a step.
+            raise KeyboardInterrupt from None
+        if faults := _OUR_FAULTS.findall(f"{type(error).__name__}: {error}"):
+            raise JobError(faults[-1]) from None
+        raise
+
+
+@contextmanager
+def _quiet(wanted: bool = True) -> Iterator[None]:
+    """Beam's local runners log each exception that they then raise."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL if wanted else before)
+    try:
+        yield
+    finally:
+        logging.disable(before)

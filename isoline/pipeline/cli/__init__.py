@@ -1,0 +1,1 @@
+"""The `isoline` command. Start reading at `main.py`."""

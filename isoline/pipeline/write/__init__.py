@@ -1,0 +1,1 @@
+"""Records, totals and the summary on their way out. None of this imports Beam."""
