@@ -30,9 +30,7 @@ def _compile(function: Function, **options: Any) -> Function:
     with suppress(RuntimeError):  # Nowhere to write, as on a read-only worker: compile in each process.
         dispatcher.enable_caching()
         # Numba checks only a function's own file, so after an upgrade it would keep stale callees.
-        dispatcher._cache._cache_file._source_stamp = _source_stamp(
-            Path(function.__code__.co_filename).parent
-        )
+        dispatcher._cache._cache_file._source_stamp = _source_stamp(folder)
     return cast(Function, dispatcher)
 
 
