@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-integration lint bench figures
+.PHONY: install demo test test-bounds test-integration lint bench figures
 
 install: $(VENV)/.installed
 
@@ -11,11 +11,24 @@ $(VENV)/.installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
-demo: install
-	$(BIN)/isoline run configs/shuttle.yaml
+# The product alone, without the developer tools and cloud clients. Python compiles only the files that it imports.
+$(VENV)/.runnable: pyproject.toml
+	@echo "Installing Isoline into $(VENV)."
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable .
+	@touch $@
+
+# Two months of hourly flow through a water pipeline, which Tecnojest s.r.l. gave to river. No setting is tuned.
+demo: $(VENV)/.runnable
+	@echo "The first run compiles the detector, which takes a while. Later runs start in a few seconds."
+	$(BIN)/isoline scan $(VENV)/lib/python3*/site-packages/river/datasets/water-flow.csv --time Time --out out
 
 test: install
 	$(BIN)/python -m pytest -q
+
+# Compiled code checks no index. With the checks on, it needs a cache of its own: Numba would reuse the other.
+test-bounds: install
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(abspath $(VENV))/bounds-cache $(BIN)/python -m pytest -q tests/kernels tests/models
 
 lint: install
 	$(BIN)/ruff check .
