@@ -12,7 +12,7 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _KERNELS = Path(__file__).parents[1]
-_SHARED_FOLDERS = {_KERNELS / name for name in ("compile", "sampling", "svm")}
+_SHARED_FOLDERS = {_KERNELS / name for name in ("compile", "sampling", "svm", "time")}
 _ENTRY_POINTS: dict[Any, Callable[..., Any]] = {}
 
 
