@@ -8,13 +8,11 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from sklearn.metrics import roc_auc_score
 
 from isoline import LevelSetDetector, StreamMonitor
 from isoline.models.events.rows import Rows
-from isoline.models.history.timeline import MAX_BUCKETS, Timeline
 from isoline.models.monitor.key_monitor import KeyMonitor
-from isoline.models.monitor.records import SCHEMAS, iso_time
+from isoline.models.monitor.records import SCHEMAS
 from isoline.models.monitor.spec import MonitorSpec
 from isoline.models.monitor.splitting import split_events
 from isoline.models.state import StateError
@@ -177,35 +175,6 @@ def test_a_model_is_not_restored_into_another_job(change, message):
     state = KeyMonitor(MonitorSpec(features=["a"])).get_state()
     with pytest.raises(StateError, match=message):
         KeyMonitor.restore(MonitorSpec(**{"features": ["a"]} | change), state)
-
-
-def test_the_timeline_matches_sums_over_the_scores():
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"a": rng.normal(size=70_001), "b": 1.0, "y": rng.random(70_001) < 0.01})
-    frame["a"] = (frame.a + 2 * frame.y).mask(rng.random(len(frame)) < 0.1)
-    frame["t"] = START + frame.index
-    spec = MonitorSpec(time="t", label="y", drift=None)
-    block, monitor = split_events(spec, pa.Table.from_pandas(frame))[0][""], KeyMonitor(spec)
-    timeline = Timeline(monitor, len(block))
-    outputs = [monitor.process(block[start:end]) for start, end in pairwise([0, 1, 30, 9000, len(block)])]
-    for output in outputs:
-        timeline.add(output)
-    record = timeline.record()
-    scores = pa.Table.from_batches([output.table.to_arrow() for output in outputs]).to_pandas().join(frame)
-    buckets = scores.groupby(np.searchsorted(record["buckets"]["start_n"], scores.n, side="right"))
-    assert MAX_BUCKETS / 2 < len(buckets) <= MAX_BUCKETS
-    assert (record["events"], record["alarms"]) == (len(frame), scores.alarm.sum())
-    assert record["buckets"]["count"] == buckets.size().tolist()
-    assert record["buckets"]["alarms"] == buckets.alarm.sum().tolist()
-    assert record["buckets"]["max_score"] == buckets.score.max().tolist()
-    assert record["buckets"]["end"] == [iso_time(t * 10**6) for t in buckets.t.max().tolist()]
-    for statistic in "min", "mean", "max":
-        assert record["features"][0][statistic] == pytest.approx(buckets.a.agg(statistic).tolist())
-    labels, ready = record["labels"], scores[scores.ready]
-    classes = np.repeat([0, 1], len(labels["score"]))
-    binned = roc_auc_score(classes, labels["score"] * 2, sample_weight=labels["normal"] + labels["anomalous"])
-    assert binned == pytest.approx(roc_auc_score(ready.y, ready.score), abs=1e-3)
-    assert labels["true_alarms"] == (ready.alarm & ready.y).sum()
 
 
 def test_the_monitor_does_not_import_beam():

@@ -67,6 +67,9 @@ SCHEMAS = {
     ),
     "rejected": pa.schema({"id": _TEXT, "source": _TEXT, "row": _COUNT, "reason": _TEXT, "record": _TEXT}),
 }
+RECORD_FIELDS = _OWN_FIELDS.union(*(schema.names for schema in SCHEMAS.values()), {"kind", "outcome"}).union(
+    {"events", "alarms", "incidents", "drifts", "fits", "severity", "labels", "text"}
+)
 
 
 def iso_time(micros: int | None) -> str | None:

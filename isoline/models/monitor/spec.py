@@ -2,14 +2,16 @@
 
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from isoline.models.classifier.options import ClassifierOptions, label_sign
 from isoline.models.drift.options import DriftOptions
+from isoline.models.monitor.records import RECORD_FIELDS
 from isoline.models.options import MAX_FEATURES, ContextOptions, DetectorOptions
 
 _CATEGORY_COLUMNS = 4  # as in kernels.context, which would import Numba
 _NORMAL_LABELS = frozenset({"0", "false", "f", "no", "n", "normal", "ok"})
+_NO_CONTEXT = ContextOptions.model_validate({})
 
 
 class EventSpec(BaseModel):
@@ -19,7 +21,9 @@ class EventSpec(BaseModel):
 
     outputs: ClassVar[tuple[str, ...]] = ()  # the kinds of record besides the one for every event
 
-    key: str | None = Field(None, description="The field that tells streams apart: one model per value.")
+    key: str | tuple[str, ...] | None = Field(
+        None, description="The field, or fields, that tell streams apart: one model per value."
+    )
     time: str | None = Field(None, description="The field with the event's time. Default: input order.")
     features: tuple[str, ...] | None = Field(
         None, min_length=1, max_length=MAX_FEATURES, description="Default: every other numeric field."
@@ -28,13 +32,24 @@ class EventSpec(BaseModel):
     keep: tuple[str, ...] = Field((), description="Fields to copy into the records. They are not features.")
     label: str | None = Field(None, description="The field with the true answer. It is not a feature.")
 
+    @field_validator("key", mode="before")
+    @classmethod
+    def _one_or_several_names(cls, key: Any) -> Any:
+        if key is None or isinstance(key, str):
+            return key
+        if not isinstance(key, list | tuple) or not all(isinstance(name, str) for name in key):
+            raise ValueError(f"should be text (put it in quotes) or a list of texts, not {key!r:.80}")
+        if not key or len(set(key)) < len(key):
+            raise ValueError("name at least one field, and each only once")
+        return key if len(key) > 1 else key[0]
+
     @model_validator(mode="after")
     def _fields_fit_together(self) -> Self:
         self.time = self.time or self.context.time
         if self.context.seasonality and self.time is None:
             raise ValueError("seasonality needs the events' time: set time")
-        parts = {self.key: "the key", self.time: "the time", self.label: "the label"}
-        parts |= dict.fromkeys(self.ignore, "ignored")
+        parts = {self.time: "the time", self.label: "the label"}
+        parts |= dict.fromkeys(self.key_columns, "the key") | dict.fromkeys(self.ignore, "ignored")
         for name in self.features or ():
             if name in parts:
                 raise ValueError(f"{name!r} is {parts[name]}, so take it out of features")
@@ -43,6 +58,18 @@ class EventSpec(BaseModel):
                 f"with these lags and categorical fields, the limit is {self.max_features} features"
             )
         return self
+
+    @property
+    def key_columns(self) -> tuple[str, ...]:
+        if isinstance(self.key, tuple):
+            return self.key
+        return (self.key,) if self.key else ()
+
+    @property
+    def key_fields(self) -> tuple[str, ...]:
+        """The fields in which records show the parts of a key of several columns."""
+        columns = self.key if isinstance(self.key, tuple) else ()
+        return tuple(f"input_{name}" if name in RECORD_FIELDS else name for name in columns)
 
     @property
     def context(self) -> ContextOptions:
@@ -60,21 +87,43 @@ class EventSpec(BaseModel):
         raise NotImplementedError
 
 
+class DriftSpec(DriftOptions):
+    """The drift test of each key."""
+
+    # Saved models hold what was learned from the reference, so it is no part of a saved spec.
+    reference: Any = Field(
+        None, exclude=True, repr=False, description="A table, or files, to compare every window with."
+    )
+
+
 class MonitorSpec(EventSpec):
     """A detector, incidents and drift for each key."""
 
     outputs: ClassVar[tuple[str, ...]] = ("alarms", "incidents", "drift", "fits")
 
-    detector: DetectorOptions = Field(default_factory=lambda: DetectorOptions.model_validate({}))
-    drift: DriftOptions | None = Field(
-        default_factory=lambda: DriftOptions.model_validate({}), description="null turns drift detection off."
+    detector: DetectorOptions | None = Field(
+        default_factory=lambda: DetectorOptions.model_validate({}), description="null looks for drift alone."
+    )
+    drift: DriftSpec | None = Field(
+        default_factory=lambda: DriftSpec.model_validate({}), description="null turns drift detection off."
     )
     on_drift: Literal["report", "adapt"] = Field(
         "report", description="adapt: the detector forgets the old regime after a drift."
     )
+    learn: bool = Field(True, description="false: score against the saved models, and do not change them.")
+    silence: bool = Field(True, description="Open an incident when a key with a regular rhythm stops.")
+
+    @field_validator("drift", mode="before")
+    @classmethod
+    def _from_options(cls, drift: Any) -> Any:
+        return dict(drift) if isinstance(drift, DriftOptions) else drift
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.detector is None and self.drift is None:
+            raise ValueError("detector: null and drift: null leave nothing to look for: keep one of them")
+        if self.on_drift == "adapt" and (self.detector is None or not self.learn):
+            raise ValueError("on_drift: adapt needs a detector that learns")
         if self.on_drift == "adapt" and self.drift is None:
             raise ValueError("on_drift: adapt needs drift detection, which drift: null turns off")
         if self.drift is not None and self.drift.duration and self.time is None:
@@ -83,7 +132,7 @@ class MonitorSpec(EventSpec):
 
     @property
     def context(self) -> ContextOptions:
-        return self.detector
+        return self.detector or _NO_CONTEXT
 
     def label_sign(self, label: Any) -> int:
         return -1 if str(label).strip().lower() in _NORMAL_LABELS else -label_sign(label, positive=0)
@@ -119,6 +168,13 @@ class RunOptions(BaseModel):
     save_models: str | None = Field(None, description="A folder to save each key's final model in.")
     shards: int = Field(
         1, ge=1, le=1024, description="Models per key, each with a random share of its events."
+    )
+    key_groups: int | None = Field(
+        None,
+        ge=1,
+        le=65536,
+        description="Beam: handle keys together in this many groups, which is faster for many keys. "
+        "Default: apart on a cluster.",
     )
     order: Literal["time", "arrival"] = Field(
         "time", description="Unbounded input: wait for the watermark, or handle events as they come."
