@@ -10,6 +10,7 @@ from isoline.models.events.blocks import Block
 from isoline.models.monitor.processor import KeyProcessor
 from isoline.models.monitor.records import Record
 from isoline.models.monitor.splitting import split_events
+from isoline.models.monitor.totals import add_totals
 from isoline.models.state import State
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.job import Job
@@ -170,7 +171,8 @@ class Watcher:
             records = InOrder(rejected)
             for model, output in self.keys.process(blocks, self.clock):
                 records.add(model, output)
-            self._emit(records.by_kind(), records.totals(self.spec))
+                add_totals(self.tally.counts, output, self.spec)
+            self._emit(records.by_kind())
             if self._outputs.wants(self.job.per_event) and (batch := records.every_event()) is not None:
                 self._outputs.write(self.job.per_event, batch)
         if step["last"]:
@@ -185,12 +187,9 @@ class Watcher:
         return self.keys.last_seen_before(clock - self.job.idle_expiry) if self.job.idle_expiry else []
 
     def _finish(self, key: str) -> None:
-        self._emit(self.keys.finish(key).records, {})
+        self._emit(self.keys.finish(key).records)
 
-    def _emit(self, by_kind: dict[str, list[Record]], totals: dict[str, int]) -> None:
-        counts = self.tally.counts
-        counts.update(totals, fits=len(by_kind.get("fits", ())))
-        counts["drifts"] += sum(record["drift"] for record in by_kind.get("drift", ()))
+    def _emit(self, by_kind: dict[str, list[Record]]) -> None:
         for record in by_kind.get("rejected", ()):
             kinds = len(self.tally.reasons)
             self.tally.add("rejected", record)
@@ -201,7 +200,6 @@ class Watcher:
         for record in by_kind.get("incidents", ()):
             self.tally.add("incidents", record)
             if record["status"] == "open":
-                counts["incidents"] += 1
                 self.open_incidents.add(record["key"])
             else:
                 self.open_incidents.discard(record["key"])

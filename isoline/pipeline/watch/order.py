@@ -4,13 +4,9 @@ from collections import defaultdict
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from isoline.models.events.cells import label_signs
-from isoline.models.monitor.kinds import class_for
 from isoline.models.monitor.records import EventTable, Output, Record
-from isoline.models.monitor.spec import EventSpec
 
 
 class InOrder:
@@ -45,22 +41,6 @@ class InOrder:
         if len(self._tables) < 2:
             return self._tables[0].to_arrow() if self._tables else None
         return pa.concat_batches([table.to_arrow() for table in self._tables]).sort_by("row")
-
-    def totals(self, spec: EventSpec) -> dict[str, int]:
-        """What the summary counts among the events."""
-        if not self._tables:
-            return {}
-        ready, late, verdict = (
-            np.concatenate([table.answers[name] for table in self._tables])
-            for name in ("ready", "late", class_for(spec).headline[0])
-        )
-        flags = {"ready": ready, "late": late, "alarms": verdict}
-        if spec.label:
-            labels = [label_signs(table.block.carried["label"], spec, {}) for table in self._tables]
-            signs = np.concatenate(labels) * ready
-            flags |= {"positives": signs > 0, "true_alarms": verdict[signs > 0]}
-            flags |= {"negatives": signs < 0, "false_alarms": verdict[signs < 0]}
-        return {"events": len(late)} | {name: int(column.sum()) for name, column in flags.items()}
 
 
 def _caused_by(model: Any, kind: str, record: Record) -> int:

@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 
 from isoline.models.monitor.incidents import severity
 from isoline.models.monitor.records import Record
-
-KEY_TOTALS = ("events", "ready", "late", "alarms", "incidents", "drifts", "fits")
+from isoline.models.monitor.totals import LABEL_TOTALS, TOTALS
 
 _MAX_REASONS = 20
 _TOP_INCIDENTS = 5
@@ -36,10 +35,10 @@ class Tally:
 
     def add(self, kind: str, record: Record) -> None:
         if kind == "keys":
-            self.counts.update({total: record.get(total, 0) for total in KEY_TOTALS}, models=1)
+            self.counts.update({total: record.get(total, 0) for total in TOTALS + LABEL_TOTALS}, models=1)
             if record["id"] != record["key"]:
                 self.shards[record["key"]] += 1
-            if labels := record["labels"]:
+            if "positives" not in record and (labels := record.get("labels")):
                 self.counts.update(positives=sum(labels["anomalous"]), negatives=sum(labels["normal"]))
                 self.counts.update({name: labels[name] for name in ("true_alarms", "false_alarms")})
         elif kind == "rejected":
