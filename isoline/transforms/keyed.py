@@ -18,7 +18,7 @@ from isoline.models.monitor.spec import ClassifierSpec, EventSpec, MonitorSpec, 
 from isoline.transforms import model_files
 from isoline.transforms.bounded import ProcessGroup
 from isoline.transforms.packing import PackBlocks, Stream
-from isoline.transforms.spill import GroupOnDisk
+from isoline.transforms.spill import Spill
 from isoline.transforms.unbounded import REJECTED, ProcessStream
 
 
@@ -82,8 +82,10 @@ class KeyedTransform(beam.PTransform):
         blocks = packed | "Blocks" >> beam.FlatMap(pick).with_output_types(tuple[Stream, bytes])
         if bounded:
             folder = self.spill_to or (_scratch_folder(events.pipeline) if on_fn_api else None)
-            groups = blocks | "Group" >> (GroupOnDisk(folder) if folder else beam.GroupByKey())
-            results = groups | "ProcessGroup" >> beam.ParDo(ProcessGroup(spec, options))
+            if folder:
+                blocks = blocks | "Spill" >> beam.ParDo(Spill(folder)).with_output_types(tuple[Stream, Any])
+            groups = blocks | "Group" >> beam.GroupByKey()
+            results = groups | "ProcessGroup" >> beam.ParDo(ProcessGroup(spec, options, spilled=bool(folder)))
         else:
             # On live input FnApiRunner fires every timer after every bundle, and it mixes up the timers
             # of two transforms.

@@ -3,10 +3,11 @@
 import hashlib
 import logging
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 from isoline.models.monitor.kinds import class_for
 from isoline.models.monitor.processor import KeyProcessor
@@ -26,41 +27,10 @@ class _Loaded(NamedTuple):
     large_size: int
 
 
-class _ModelCache:
-    """Live models, filed under the very bytes that were last written for them.
-
-    A model leaves the cache while in use. After a failed bundle the state holds older bytes, which find
-    nothing here, so a retry cannot see events that were never committed.
-    """
-
-    def __init__(self) -> None:
-        self._models: OrderedDict[tuple[str, bytes], _Loaded] = OrderedDict()
-        self._size = 0
-        self._lock = threading.Lock()
-
-    def take(self, name: tuple[str, bytes]) -> _Loaded | None:
-        with self._lock:
-            return self._pop(name)
-
-    def put(self, name: tuple[str, bytes], loaded: _Loaded) -> None:
-        with self._lock:
-            self._pop(name)
-            self._models[name] = loaded
-            self._size += _footprint(loaded)
-            while self._size > _CACHE_BYTES:
-                self._pop(next(iter(self._models)))
-
-    def _pop(self, name: tuple[str, bytes]) -> _Loaded | None:
-        loaded = self._models.pop(name, None)
-        self._size -= _footprint(loaded) if loaded else 0
-        return loaded
-
-
-def _footprint(loaded: _Loaded) -> int:
-    return _MIN_MODEL_BYTES + 4 * loaded.large_size
-
-
-_CACHE = _ModelCache()
+# Live models, filed under the very bytes that were last written for them. A model leaves the cache while in
+# use. After a failed bundle the state holds older bytes, so a retry cannot see events never committed.
+_CACHE: LRUCache = LRUCache(_CACHE_BYTES, lambda loaded: _MIN_MODEL_BYTES + 4 * loaded.large_size)
+_LOCK = threading.Lock()
 
 
 class ModelStore:
@@ -82,13 +52,15 @@ class ModelStore:
             digest, large_size = hashlib.blake2b(large, digest_size=_DIGEST_SIZE).digest(), len(large)
         small = digest + processor.small_bytes()
         small_cell.write(small)
-        _CACHE.put((self._job, small), _Loaded(processor, digest, large_size))
+        with _LOCK:
+            _CACHE[self._job, small] = _Loaded(processor, digest, large_size)
 
     def _load(self, stream: Stream, small_cell: Any, large_cell: Any) -> _Loaded:
         small = small_cell.read()
         if small:
-            if cached := _CACHE.take((self._job, small)):
-                return cached
+            with _LOCK:
+                if cached := _CACHE.pop((self._job, small), None):
+                    return cached
             large, processor_class = large_cell.read(), class_for(self.spec)
             state = processor_class.state_from_parts(small[_DIGEST_SIZE:], large)
             try:

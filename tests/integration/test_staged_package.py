@@ -1,13 +1,13 @@
-"""The wheel that Dataflow's workers get, installed as they install it: by pip, with its dependencies."""
+"""The package that Dataflow's workers get, installed as they install it: by pip, with its dependencies."""
 
 import subprocess
 import sys
-import zipfile
+import tarfile
 from pathlib import Path
 
 import pytest
 
-from isoline.pipeline.beam.staging import build_wheel
+from isoline.pipeline.beam.staging import source_archive
 
 pytestmark = pytest.mark.integration
 
@@ -19,13 +19,13 @@ noise[1500:1520] += 30
 incidents = isoline.StreamMonitor().process([{"x": value} for value in noise]).incidents
 print(isoline.__file__, any(incident["start_n"] == 1501 for incident in incidents))
 """
-RESTAGE = "import pathlib, isoline.pipeline.beam.staging as s; print(s.build_wheel(pathlib.Path('again')))"
+RESTAGE = "import pathlib, isoline.pipeline.beam.staging as s; print(s.source_archive(pathlib.Path('again')))"
 
 
 def test_it_scores_in_a_clean_read_only_installation_and_stages_itself_again(tmp_path):
-    wheel, python = build_wheel(tmp_path), tmp_path / "env" / "bin" / "python"
+    archive, python = source_archive(tmp_path), tmp_path / "env" / "bin" / "python"
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
-    subprocess.run([python, "-I", "-m", "pip", "install", "--quiet", "--no-compile", wheel], check=True)
+    subprocess.run([python, "-I", "-m", "pip", "install", "--quiet", "--no-compile", archive], check=True)
 
     # Root ignores permissions, so a file takes the place of each folder that a cache could go in.
     (package,) = tmp_path.glob("env/lib/*/site-packages/isoline")
@@ -41,7 +41,9 @@ def test_it_scores_in_a_clean_read_only_installation_and_stages_itself_again(tmp
     assert not list(tmp_path.rglob("*.nbi"))
 
     (tmp_path / "again").mkdir()
-    with zipfile.ZipFile(wheel) as first, zipfile.ZipFile(tmp_path / Path(*run(RESTAGE))) as second:
-        assert {name: first.read(name) for name in first.namelist()} == {
-            name: second.read(name) for name in second.namelist()
-        }
+    assert files_in(tmp_path / Path(*run(RESTAGE))) == files_in(archive)
+
+
+def files_in(path):
+    with tarfile.open(path) as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive if member.isfile()}

@@ -2,7 +2,8 @@
 
 import subprocess
 import sys
-import zipfile
+import tarfile
+import tomllib
 from importlib import metadata
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from apache_beam.portability.api import beam_runner_api_pb2
 
 from isoline.pipeline.beam import runners
-from isoline.pipeline.beam.staging import build_wheel, shipping_isoline
+from isoline.pipeline.beam.staging import shipping_isoline, source_archive
 from isoline.pipeline.cli import check
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.loading import make_job
@@ -62,7 +63,7 @@ def test_the_job_stages_isoline(name, monkeypatch):
         for environment in job.proto_pipeline.components.environments.values()
         for artifact in environment.dependencies
     }
-    assert {"extra_packages.txt", f"isoline-{metadata.version('isoline')}-py3-none-any.whl"} <= staged
+    assert {"extra_packages.txt", f"isoline-{metadata.version('isoline')}.tar.gz"} <= staged
     assert job.options.get_all_options()["streaming"] == (name == "streaming")
 
 
@@ -105,10 +106,11 @@ def test_a_custom_image_is_trusted_to_have_isoline():
         assert options.view_as(SetupOptions).extra_packages is None
 
 
-def test_the_wheel_has_the_package_and_pins_its_libraries(tmp_path):
-    with zipfile.ZipFile(build_wheel(tmp_path)) as wheel:
-        assert {"isoline/py.typed", "isoline/transforms/keyed.py"} <= set(wheel.namelist())
-        headers = wheel.read(f"isoline-{metadata.version('isoline')}.dist-info/METADATA").decode()
+def test_the_archive_has_the_package_and_pins_its_libraries(tmp_path):
+    root = f"isoline-{metadata.version('isoline')}"
+    with tarfile.open(source_archive(tmp_path)) as archive:
+        assert {f"{root}/isoline/py.typed", f"{root}/isoline/transforms/keyed.py"} <= set(archive.getnames())
+        pins = tomllib.load(archive.extractfile(f"{root}/pyproject.toml"))["project"]["dependencies"]
     for name in "numba", "river", "apache-beam", "confluent-kafka":
-        assert f"Requires-Dist: {name}=={metadata.version(name)}\n" in headers
-    assert "pytest" not in headers
+        assert f"{name}=={metadata.version(name)}" in pins
+    assert "pytest" not in str(pins)

@@ -44,7 +44,7 @@ def test_an_out_of_order_stream_gives_the_batch_jobs_records(options):
 
 
 def test_records_are_the_same_when_every_model_is_read_back_from_state(monkeypatch):
-    monkeypatch.setattr(model_state, "_CACHE_BYTES", 0)
+    monkeypatch.setattr(model_state._CACHE, "pop", lambda *_: None)
     assert_same_records(run(disordered(EVENTS), Monitor(**SPEC), **STREAMING), plain_records(EVENTS, **SPEC))
 
 

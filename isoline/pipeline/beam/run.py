@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +12,9 @@ import pyarrow as pa
 from apache_beam.io.filesystems import FileSystems
 
 from isoline import transforms
-from isoline.models.monitor.kinds import class_for
 from isoline.models.monitor.records import SCHEMAS, Record, carried_name
 from isoline.pipeline.beam import dataflow, progress, sinks
-from isoline.pipeline.beam.forking import forked_workers
-from isoline.pipeline.beam.runners import (
-    execute,
-    new_pipeline,
-    pipeline_options,
-    runs_locally,
-    worker_processes,
-)
+from isoline.pipeline.beam.runners import execute, new_pipeline, pipeline_options, runs_locally
 from isoline.pipeline.beam.sources import read_files
 from isoline.pipeline.beam.streams.sinks import publish
 from isoline.pipeline.errors import JobError
@@ -42,16 +33,11 @@ def run_job(job: Job, flags: Sequence[str] = (), also_writes: Sequence[str] = ()
     started = time.perf_counter()
     options, folder = pipeline_options(job.beam, flags), output_folder(job)
     dataflow.check_settings(job, options)
-    class_for(job.spec())  # Imported once, before any workers are forked.
-    with ExitStack() as stack:
-        stack.enter_context(forked_workers(worker_processes(options)))
-        pipeline, found = new_pipeline(options), survey(job)
-        folder.refuse_clashes((part.location for part in found.parts), also_writes)
-        stack.enter_context(folder.writing())
-        with progress.progress_bar(runs_locally(pipeline.options)) as progress_folder:
-            build(
-                pipeline, with_reference(job, found, folder.staging), found, folder.staging, progress_folder
-            )
+    pipeline, found = new_pipeline(options), survey(job)
+    folder.refuse_clashes((part.location for part in found.parts), also_writes)
+    with folder.writing():
+        with progress.progress_bar(runs_locally(options)) as counters:
+            build(pipeline, with_reference(job, found, folder.staging), found, folder.staging, counters)
             execute(pipeline)
         tally = Tally.from_json(orjson.loads(read_bytes(FileSystems.join(folder.staging, sinks.TALLY))))
         summary = summarise(job, found.layout, found.doubts, tally)

@@ -2,8 +2,6 @@
 
 import json
 import logging
-import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stderr
 from io import StringIO
@@ -15,18 +13,16 @@ from apache_beam.options.pipeline_options import (
     DirectOptions,
     PipelineOptions,
     PortableOptions,
+    SetupOptions,
     StandardOptions,
 )
 
+from isoline.pipeline.beam import faults
 from isoline.pipeline.beam.staging import shipping_isoline
 from isoline.pipeline.errors import JobError, did_you_mean
-from isoline.transforms.loopback import loopback_only
+from isoline.transforms.beam_internals import local_runner, loopback_only
 
 _DIRECT = ("", "direct", "switchingdirect")
-# A worker's exception may reach us only as the text of its traceback.
-_OUR_FAULTS = re.compile(
-    r"\b(?:JobError|StateError|OSError|PermissionError): (.*?)(?: \[while running .*)?$", re.M
-)
 
 
 def pipeline_options(settings: Mapping[str, Any], flags: Sequence[str]) -> PipelineOptions:
@@ -36,17 +32,18 @@ def pipeline_options(settings: Mapping[str, Any], flags: Sequence[str]) -> Pipel
             raise JobError(
                 f"unexpected argument {flag!r}: after the job file come Beam's flags, as --name=value"
             )
-    complaint = StringIO()
+    flagged = [flag[2:].partition("=")[0] for flag in flags if flag.startswith("--")]
+    # There is no one way to turn a switch off by a flag, so that is done by name.
+    off = {name: False for name, value in settings.items() if value is False and name not in flagged}
     try:
-        with redirect_stderr(complaint):
-            options = PipelineOptions([*_as_flags(settings), *flags])
-            with _quiet():
-                known = options.get_all_options()
-    except SystemExit:
-        raise JobError("beam: " + complaint.getvalue().rpartition("error: ")[2].strip()) from None
+        with redirect_stderr(StringIO()), _quiet():
+            options = PipelineOptions([*_as_flags(settings), *flags], **off)
+            known = options.get_all_options()
+    except SystemExit as stop:
+        raise JobError(f"beam: {stop.__context__}") from None
     if runs_locally(options):
         # Other runners have options of their own, which only they can check.
-        given = [*settings, *(flag[2:].partition("=")[0] for flag in flags if flag.startswith("--"))]
+        given = [*settings, *flagged]
         for name in given:
             if name not in known and name.removeprefix("no_") not in known:
                 raise JobError(f"beam.{name}: not an option of Beam; {did_you_mean(name, known)}")
@@ -58,9 +55,9 @@ def pipeline_options(settings: Mapping[str, Any], flags: Sequence[str]) -> Pipel
 
 def _as_flags(settings: Mapping[str, Any]) -> Iterator[str]:
     for name, value in settings.items():
-        if isinstance(value, bool):
-            yield from PipelineOptions.from_dictionary({name: value})._flags
-        elif value is not None:
+        if value is True:
+            yield f"--{name}"
+        elif value is not None and value is not False:
             for item in value if isinstance(value, list) else [value]:
                 yield f"--{name}={json.dumps(item) if isinstance(item, dict) else item}"
 
@@ -79,25 +76,13 @@ def runs_locally(options: PipelineOptions) -> bool:
     return runner_name(options) in (*_DIRECT, "fnapi", "bundlebaseddirect")
 
 
-def worker_processes(options: PipelineOptions) -> int:
-    """How many the local runner will start."""
-    direct = options.view_as(DirectOptions)
-    if not runs_locally(options) or direct.direct_running_mode != "multi_processing":
-        return 0
-    return direct.direct_num_workers or os.cpu_count() or 1
-
-
 def new_pipeline(options: PipelineOptions) -> beam.Pipeline:
     """DirectRunner is resolved here, because Beam's own choice starts by downloading Prism."""
     runner: Any = None
     if is_direct(options):
-        from apache_beam.portability.api import beam_provision_api_pb2
-        from apache_beam.runners.portability.fn_api_runner import fn_runner
-        from apache_beam.runners.portability.portable_runner import JobServiceHandle
-
-        encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
-        provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
-        runner = fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
+        setup = options.view_as(SetupOptions)
+        setup.beam_plugins = [*(setup.beam_plugins or ()), faults.__name__]
+        runner = local_runner(options)
     elif runner_name(options) == "dask":  # Beam knows it only by its full name.
         runner = "apache_beam.runners.dask.dask_runner.DaskRunner"
     try:
@@ -115,20 +100,13 @@ def has_remote_workers(options: PipelineOptions) -> bool:
 
 
 def execute(pipeline: beam.Pipeline, wait: bool = True) -> Any:
-    """Run to the end. A fault in the input or the disk is a `JobError`; any other keeps its traceback."""
+    """Run the pipeline, and return Beam's result."""
     shipping = shipping_isoline(pipeline.options) if has_remote_workers(pipeline.options) else nullcontext()
-    try:
-        with _quiet(runs_locally(pipeline.options)), loopback_only(), shipping:
-            result = pipeline.run()
-            if wait:
-                result.wait_until_finish()
-            return result
-    except Exception as error:
-        if str(error).startswith("KeyboardInterrupt"):  # Beam wraps it when it falls inside a step.
-            raise KeyboardInterrupt from None
-        if faults := _OUR_FAULTS.findall(f"{type(error).__name__}: {error}"):
-            raise JobError(faults[-1]) from None
-        raise
+    with faults.plain_faults(), _quiet(runs_locally(pipeline.options)), loopback_only(), shipping:
+        result = pipeline.run()
+        if wait:
+            result.wait_until_finish()
+        return result
 
 
 @contextmanager

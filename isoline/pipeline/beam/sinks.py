@@ -1,9 +1,9 @@
 """Records into files in a staging folder. Only files that a finished bundle reports are ever published."""
 
-import bisect
+import heapq
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import apache_beam as beam
 import orjson
@@ -17,6 +17,7 @@ from isoline.pipeline.errors import JobError
 from isoline.pipeline.write.encode import arrow_table, json_lines
 from isoline.pipeline.write.folder import write_bytes
 from isoline.pipeline.write.tally import Tally
+from isoline.transforms import spill
 
 TALLY, TIMELINES, MODELS = "tally.json", "report-timelines.jsonl", "report-models.parquet"
 REPORTED_KEYS = 100
@@ -91,45 +92,21 @@ class _Write(beam.DoFn):
             yield GlobalWindows.windowed_value(self._tally)
 
 
-class _Shown(NamedTuple):
-    """Where a key's timeline or model is. The smallest are those of the keys with the worst incidents."""
-
-    rank: tuple[float, ...]
-    key: str
-    target: str  # TIMELINES or MODELS
-    file: str
-    offset: int
-    length: int
-
-
 class _KeepShown(beam.DoFn):
     """The report draws only a few keys, and the timelines and models of all could outweigh the input."""
 
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
-
     def start_bundle(self) -> None:
-        self._shown: list[_Shown] = []
-        self._name, self._size = f"{uuid.uuid4().hex}.shown", 0
+        self._shown: list[Any] = []
 
     def process(self, item: Any) -> None:
-        rank: tuple[float, ...]
         if isinstance(item, dict):
-            target, key, rank = TIMELINES, item["key"], (-item["severity"], -item["drifts"], -item["alarms"])
+            rank = (-item["severity"], -item["drifts"], -item["alarms"])
+            self._shown.append(((TIMELINES, rank, item["key"]), json_lines([item])))
         else:
-            target, key, rank = MODELS, item[0], (-item[1],)
-        if len(self._shown) == REPORTED_KEYS and (rank, key) > self._shown[-1][:2]:
-            return
-        if not self._size:
-            self._file = FileSystems.create(FileSystems.join(self.folder, self._name))
-        content = json_lines([item]) if target == TIMELINES else item[-1]
-        self._file.write(content)
-        _keep(self._shown, _Shown(rank, key, target, self._name, self._size, len(content)))
-        self._size += len(content)
+            self._shown.append(((MODELS, (-item[1],), item[0]), item[-1]))
+        self._shown = sorted(self._shown)[:REPORTED_KEYS]
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
-        if self._size:
-            self._file.close()
         return map(GlobalWindows.windowed_value, self._shown)
 
 
@@ -148,7 +125,8 @@ def write_files(
             | f"Write.{kind}" >> beam.ParDo(_Write(folder, kind, schemas.get(kind))).with_output_types(Any)
         )
     for kind, items in for_report.items():
-        receipts.append(items | f"Keep.{kind}" >> beam.ParDo(_KeepShown(folder)).with_output_types(Any))
+        shown = items | f"Keep.{kind}" >> beam.ParDo(_KeepShown()).with_output_types(tuple[Any, bytes])
+        receipts.append(shown | f"Spill.{kind}" >> beam.ParDo(spill.Spill(folder)).with_output_types(Any))
     (
         receipts
         | "Receipts" >> beam.Flatten()
@@ -159,29 +137,16 @@ def write_files(
     )
 
 
-def _keep(best: list[_Shown], shown: _Shown) -> None:
-    bisect.insort(best, shown)
-    del best[REPORTED_KEYS:]
-
-
-def _fetch(shown: _Shown, folder: str) -> bytes:
-    with FileSystems.open(FileSystems.join(folder, shown.file)) as file:
-        file.seek(shown.offset)
-        return file.read(shown.length)
-
-
 def _total(receipts: Iterable[Any], folder: str) -> None:
     total = Tally()
-    best: dict[str, list[_Shown]] = {TIMELINES: [], MODELS: []}
+    best: dict[str, list[Any]] = {TIMELINES: [], MODELS: []}
     for receipt in receipts:
         if isinstance(receipt, Tally):
             total.merge(receipt)
         else:
-            _keep(best[receipt.target], receipt)
-    with FileSystems.create(FileSystems.join(folder, TIMELINES)) as file:
-        for shown in best[TIMELINES]:
-            file.write(_fetch(shown, folder))
-    models = [{"key": shown.key, "model": _fetch(shown, folder)} for shown in best[MODELS]]
+            best[receipt[0][0]] = heapq.nsmallest(REPORTED_KEYS, [*best[receipt[0][0]], receipt])
+    write_bytes(FileSystems.join(folder, TIMELINES), b"".join(spill.fetch(at for _, at in best[TIMELINES])))
+    models = [{"key": key, "model": b"".join(spill.fetch([at]))} for (_, _, key), at in best[MODELS]]
     table = pa.Table.from_pylist(models, pa.schema({"key": pa.string(), "model": pa.binary()}))
     with FileSystems.create(FileSystems.join(folder, MODELS)) as file:
         pq.write_table(table, file, compression="none", use_dictionary=False, write_statistics=False)
