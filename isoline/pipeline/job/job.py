@@ -10,7 +10,7 @@ from isoline.models.monitor.spec import ClassifierSpec, EventSpec, MonitorSpec, 
 from isoline.models.options import ContextOptions
 from isoline.pipeline.job.output import Checkpoint, Metrics, OutputSection
 from isoline.pipeline.job.section import Paths, Section
-from isoline.pipeline.job.source import Source
+from isoline.pipeline.job.source import SERIES, TIME, VALUE, Source
 
 
 class Drift(DriftOptions):
@@ -35,8 +35,25 @@ class Job(RunOptions, MonitorSpec, _Origin):
     metrics: Metrics | None = Field(default=None, description="For `isoline watch`.")
     beam: dict[str, Any] = Field(default={}, description="Beam pipeline options, such as runner.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _columns_of_prometheus(cls, settings: Any) -> Any:
+        source = settings.get("source") if isinstance(settings, dict) else None
+        if not (isinstance(source, dict) and source.get("prometheus")):
+            return settings
+        columns = {"key": SERIES, "time": TIME, "features": [VALUE]}
+        for name, column in columns.items():
+            if settings.get(name, column) != column:
+                raise ValueError(
+                    f"{name}: remove it: each series of the query is a key with one feature, {VALUE}. "
+                    "To join series, aggregate them in the query, as with sum by (service) (...)"
+                )
+        return settings | columns
+
     @model_validator(mode="after")
     def _one_start(self) -> Self:
+        if not (self.learn or self.start_from):
+            raise ValueError("learn: false needs models to score against: name their folder as start_from")
         if self.drift and self.drift.reference and self.start_from:
             raise ValueError("drift.reference: saved models bring their own, so remove it or start_from")
         return self
@@ -44,7 +61,7 @@ class Job(RunOptions, MonitorSpec, _Origin):
     @model_validator(mode="after")
     def _one_kind_of_model(self) -> Self:
         if self.classifier is not None:
-            for name in sorted(self.model_fields_set & {"detector", "drift", "on_drift"}):
+            for name in sorted(self.model_fields_set & {"detector", "drift", "on_drift", "learn", "silence"}):
                 raise ValueError(
                     f"{name}: a job with a classifier finds no anomalies: make that a second job"
                 )
@@ -59,6 +76,9 @@ class Job(RunOptions, MonitorSpec, _Origin):
         for name, sink in ("kafka", self.output.kafka), ("pubsub", self.output.pubsub):
             for kind in sorted({*sink.topics} - {*self.kinds, self.per_event}) if sink else ():
                 raise ValueError(f"output.{name}.topics: this job has no {kind}")
+        for name in "alertmanager", "webhook":
+            if getattr(self.output, name) and self.classifier is not None:
+                raise ValueError(f"output.{name}: a job with a classifier has no incidents to send")
         return self
 
     @property
@@ -74,7 +94,7 @@ class Job(RunOptions, MonitorSpec, _Origin):
 
     @property
     def context(self) -> ContextOptions:
-        return self.classifier or self.detector
+        return self.classifier or super().context
 
     def spec(self) -> EventSpec:
         """What runs on each key's events, without the job's input and output."""

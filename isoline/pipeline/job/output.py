@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from isoline.pipeline.job.endpoint import Endpoint
 from isoline.pipeline.job.section import KafkaCluster, Section, Text
 
 OutputName = Literal["alarms", "incidents", "drift", "fits", "rejected", "scores", "predictions"]
@@ -28,6 +29,8 @@ class OutputSection(Section):
     every: float = Field(60, gt=0, description="`run` on a stream: seconds of records in each file.")
     kafka: KafkaOutput | None = None
     pubsub: PubSubOutput | None = None
+    alertmanager: Endpoint | None = Field(default=None, description="Live jobs: send incidents as alerts.")
+    webhook: Endpoint | None = Field(default=None, description="Live jobs: post each incident record.")
 
     @model_validator(mode="after")
     def _goes_somewhere(self) -> Self:

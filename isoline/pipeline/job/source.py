@@ -1,11 +1,18 @@
 """The `source` section: where events come from."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from isoline.pipeline.job.endpoint import Endpoint
 from isoline.pipeline.job.section import KafkaCluster, Paths, Section, Text
 
+SERIES, TIME, VALUE = "series", "time", "value"  # the columns of events from Prometheus
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_DURATION = re.compile(r"([0-9]{1,7}) ?([smhdw])")
+_MAX_HISTORY_DAYS = 3650
 TIME_FORMATS = (
     "iso",
     "day-first",
@@ -58,8 +65,45 @@ class PubSubSource(Section):
     )
 
 
+def _duration(text: object) -> str:
+    text = "0s" if text == 0 else text
+    if not isinstance(text, str) or not re.fullmatch(f"(?:{_DURATION.pattern}){{1,5}}", text):
+        raise ValueError("give a duration such as 30s, 5m, 1h or 14d")
+    if _seconds(text) > _MAX_HISTORY_DAYS * _SECONDS["d"]:
+        raise ValueError(f"the limit is {_MAX_HISTORY_DAYS}d")
+    return text
+
+
+def _seconds(duration: str) -> int:
+    return sum(int(count) * _SECONDS[unit] for count, unit in _DURATION.findall(duration))
+
+
+class PrometheusSource(Endpoint):
+    query: Text = Field(max_length=16384, description="PromQL. Each of its label sets is a key.")
+    step: Annotated[str, BeforeValidator(_duration)] = Field(
+        default="1m", description="The time between a key's events."
+    )
+    history: Annotated[str, BeforeValidator(_duration)] = Field(
+        default="14d", description="How far back `run` and `backtest` read, and `watch` first learns."
+    )
+
+    @model_validator(mode="after")
+    def _time_passes(self) -> Self:
+        if not self.step_seconds:
+            raise ValueError("step must be at least 1s")
+        return self
+
+    @property
+    def step_seconds(self) -> int:
+        return _seconds(self.step)
+
+    @property
+    def history_seconds(self) -> int:
+        return _seconds(self.history)
+
+
 class Source(Section):
-    """One of path, dataset, kafka and pubsub. The other settings are only for what cannot be detected."""
+    """One of path, dataset, kafka, pubsub and prometheus. The rest is for what cannot be detected."""
 
     path: Paths | None = Field(
         default=None, description="A file or glob, or a list of them. For watch, - is stdin."
@@ -69,6 +113,7 @@ class Source(Section):
     )
     kafka: KafkaSource | None = None
     pubsub: PubSubSource | None = None
+    prometheus: PrometheusSource | None = None
 
     format: Literal["csv", "jsonl", "parquet"] | None = Field(
         default=None, description="Default: by file name."
@@ -91,8 +136,9 @@ class Source(Section):
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:
-        if sum(origin is not None for origin in (self.path, self.dataset, self.kafka, self.pubsub)) != 1:
-            raise ValueError("set exactly one of path, dataset, kafka and pubsub")
+        origins = self.path, self.dataset, self.kafka, self.pubsub, self.prometheus
+        if sum(origin is not None for origin in origins) != 1:
+            raise ValueError("set exactly one of path, dataset, kafka, pubsub and prometheus")
         return self
 
     @property

@@ -15,6 +15,7 @@ from apache_beam.io.filesystems import FileSystems
 
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.source import Source
+from isoline.pipeline.read import prometheus
 from isoline.pipeline.read.chunk import Chunk, Wanted
 from isoline.pipeline.read.datasets import bundled, read_dataset
 from isoline.pipeline.read.delimited import read_csv
@@ -27,7 +28,7 @@ _SPLIT_BYTES = 32 << 20
 
 @dataclass(frozen=True)
 class Part:
-    """What one worker reads: a file, some row groups of a Parquet file, or a data set."""
+    """What one worker reads: a file, some row groups of a Parquet file, a data set, or a query's steps."""
 
     name: str  # as records give it
     format: str
@@ -41,6 +42,8 @@ def find_parts(source: Source) -> list[Part]:
     if source.dataset is not None:
         bundled(source.dataset)
         return [Part(source.dataset, "dataset")]
+    if source.prometheus is not None:
+        return [Part(prometheus.NAME, "prometheus", groups=prometheus.history(source.prometheus))]
     parts: dict[str, Part] = {}
     for pattern in source.path or ():
         for name, size in _match(os.path.expanduser(pattern)):
@@ -66,6 +69,9 @@ def split_part(part: Part) -> list[Part]:
 def read_part(part: Part, source: Source, wanted: Wanted) -> Iterator[Chunk]:
     if part.format == "dataset":
         yield from read_dataset(part.name, wanted)
+        return
+    if source.prometheus is not None and part.groups is not None:
+        yield from prometheus.read_history(source.prometheus, part.groups, wanted)
         return
     with _opened(part) as file:
         if part.format == "parquet":

@@ -36,6 +36,7 @@ def pinned_models(job: Job, layout: Layout) -> Iterator[tuple[str, bytes]]:
 def _reference_blocks(job: Job, layout: Layout) -> dict[str, list[Block]]:
     assert job.drift is not None
     elsewhere = {"path": job.drift.reference, "dataset": None, "kafka": None, "pubsub": None, "format": None}
+    elsewhere["prometheus"] = None
     source = job.source.model_copy(update=elsewhere)
     # The reference needs the input's features, but not the columns that are only copied into records.
     features = job.features or layout.features or None

@@ -10,6 +10,7 @@ from isoline.models.monitor.splitting import ROW, SOURCE
 from isoline.pipeline.errors import listed, shortened
 from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.layout import Layout
+from isoline.pipeline.write.sentences import moment
 from isoline.pipeline.write.tally import Tally
 
 Summary: TypeAlias = dict[str, Any]
@@ -24,7 +25,7 @@ _DOUBTS = {
 
 def summarise(job: Job, layout: Layout, doubts: dict[str, str], tally: Tally) -> Summary:
     counts, spec = tally.counts, layout.spec
-    roles = {spec.key, spec.time, spec.label, SOURCE, ROW, *spec.keep} - {*(spec.features or ())}
+    roles = {*spec.key_columns, spec.time, spec.label, SOURCE, ROW, *spec.keep} - {*(spec.features or ())}
     found = [name for name in [*layout.numeric, *sorted(tally.values)] if tally.values[name]]
     features = [name for name in dict.fromkeys(found) if name not in roles]
     expected = *layout.numeric, *layout.undecided, *(spec.features or ())
@@ -34,11 +35,11 @@ def summarise(job: Job, layout: Layout, doubts: dict[str, str], tally: Tally) ->
         "rows_in": counts["rows"],
         "rows_scored": counts["events"],
         "rows_rejected": counts["rejected"],
-        "rows_in_warm_up": counts["events"] - counts["ready"],
+        "rows_in_warm_up": counts["events"] - counts["ready"] if job.detector else 0,
         "rows_late": counts["late"],
         "keys": len(tally.shards) or counts["models"],
         **(_alarm_totals(job, tally) if job.classifier is None else {"predicted_positive": counts["alarms"]}),
-        **_against_labels(counts),
+        **(_against_labels(counts) if job.detector else {}),
         "fits": counts["fits"],
         "features": features,
         "left_out": layout.left_out | dict.fromkeys(empty, "has no numbers"),
@@ -49,20 +50,24 @@ def summarise(job: Job, layout: Layout, doubts: dict[str, str], tally: Tally) ->
         "notes": [*column_notes(layout, doubts)],
         # Not the other sections, which may hold passwords.
         "job": spec.model_dump(mode="json")
-        | {"shards": job.shards, "source": [*(job.source.path or ())] or job.source.dataset},
+        | {"shards": job.shards, "source": [*(job.source.path or ())] or job.source.dataset or _query(job)},
     }
-    if counts["events"] and not counts["ready"]:
+    if counts["events"] and not counts["ready"] and job.detector:
         summary["notes"].append("every row fell in its key's warm-up, so none could alarm")
     if job.classifier is None and counts["positives"] and not counts["negatives"]:
         summary["notes"].append("every label counts as an anomaly: normal is 0, false, no, normal or ok")
     return summary
 
 
+def _query(job: Job) -> str | None:
+    return job.source.prometheus.query if job.source.prometheus else None
+
+
 def _alarm_totals(job: Job, tally: Tally) -> Summary:
     counts = tally.counts
     return {
         "alarms": counts["alarms"],
-        "alarm_rate_asked": None if job.detector.level else job.detector.alarm_rate,
+        "alarm_rate_asked": job.detector.alarm_rate if job.detector and not job.detector.level else None,
         "alarm_rate_real": _share(counts["alarms"], counts["ready"]),
         "incidents": counts["incidents"],
         "worst_incidents": tally.incidents,
@@ -107,8 +112,8 @@ def summary_lines(summary: Summary, folder: str | None) -> Iterator[str]:
     yield line("Rows", rows)
     if summary["rows_late"]:
         yield line("Late", f"{summary['rows_late']:,} rows came after a later one of their key")
-    if summary["job"]["key"]:
-        yield line("Keys", f"{summary['keys']:,} of {shortened(summary['job']['key'])}")
+    if key := summary["job"]["key"]:
+        yield line("Keys", f"{summary['keys']:,} of {listed([key] if isinstance(key, str) else key)}")
     yield from column_lines(summary["features"], summary["left_out"])
     if gaps := summary["missing_cells"]:
         yield line("Gaps", listed((f"{name} ({count:,})" for name, count in gaps.items()), 8))
@@ -146,7 +151,8 @@ def _findings(summary: Summary) -> Iterator[str]:
     if summary["alarm_rate_real"] is not None:
         asked = f"; asked for {100 * summary['alarm_rate_asked']:.3g}%" if summary["alarm_rate_asked"] else ""
         alarms += f" ({100 * summary['alarm_rate_real']:.3g}% of rows{asked})"
-    yield line("Alarms", alarms)
+    if summary["job"]["detector"]:
+        yield line("Alarms", alarms)
     worst = summary["worst_incidents"][:3]
     yield line("Incidents", f"{summary['incidents']:,}" + (", the worst first:" if worst else ""))
     for incident in worst:
@@ -156,12 +162,10 @@ def _findings(summary: Summary) -> Iterator[str]:
 
 
 def _described(incident: Record) -> str:
-    start = (
-        incident["start"][:19].replace("T", " ") + " UTC"
-        if incident["start"]
-        else f"event {incident['start_n']:,}"
-    )
+    start = moment(incident, "start")
     key = f"{shortened(incident['key'])}, " if incident["key"] else ""
+    if incident.get("kind") == "silence":
+        return f"{key}{start}: no data until {moment(incident, 'end')}"
     causes = listed((cause["feature"] for cause in incident["causes"]), 3)
     count = f"{incident['count']:,} alarm{'s' if incident['count'] > 1 else ''}"
     return f"{key}{start}: {count}, peak score {incident['peak_score']:.1f}" + (
