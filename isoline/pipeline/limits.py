@@ -2,8 +2,6 @@
 
 MAX_LINE_BYTES = 8 << 20
 MAX_COLUMNS = 10_000
-MAX_JSON_FIELDS = 2_000  # In use, among lines that are near each other.
-MAX_JSON_DEPTH = 32
 
 MAX_JOB_BYTES = 256 << 10
 MAX_YAML_DEPTH = 32

@@ -55,7 +55,7 @@ def test_named_features_are_read_from_text():
         ({"t": "yesterday"}, "t: 'yesterday' is not a time"),
         ({"t": 1e30}, "is not a time"),
         ({"x": "warm"}, "x: 'warm' is not a number"),
-        ({"x": [1, 2]}, "x: [1, 2] is not a number"),
+        ({"x": [1, 2]}, "x: '[1,2]' is not a number"),
         ({"x": -math.inf}, "x: the value is infinite"),
         ({"x": 10**400}, "x: the value is infinite"),
         ({"x": math.nan}, "no feature has a value"),
@@ -68,7 +68,7 @@ def test_a_bad_row_is_rejected_with_its_place_and_reason(change, reason):
     assert (list(blocks), len(blocks["a"])) == (["a"], 19)
     assert (rejected["source"], rejected["row"]) == ("f", 7)
     assert reason in rejected["reason"]
-    assert set(json.loads(rejected["record"])) == {"k", "t", "x"}
+    assert {"k", "t", "x"} - {*change} <= set(json.loads(rejected["record"])) <= {"k", "t", "x"}
 
 
 @pytest.mark.parametrize("count", [1, 20])

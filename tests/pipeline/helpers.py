@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from isoline.models.events.cells import distinct
 from isoline.pipeline.beam.run import run_job
 from isoline.pipeline.job.loading import make_job
 from isoline.pipeline.read.files import read_part
@@ -77,6 +78,10 @@ def read(path, source=None, places=False, **settings):
     for part in found.parts:
         for chunk in read_part(part, found.source, found.layout.wanted):
             batch, unusable = found.layout.events(chunk)
+            if "machine" in batch.schema.names:  # as the key that it gives
+                keys, codes = distinct(batch["machine"])
+                at = batch.schema.get_field_index("machine")
+                batch = batch.set_column(at, "machine", pa.array([keys[code] for code in codes], pa.string()))
             events += (batch if places else batch.drop_columns(["_source", "_row"])).to_pylist()
             rejected += unusable
     return events, rejected

@@ -28,7 +28,7 @@ EVENTS = make_events()
         ("2024-03-01,7,1", "the header has 4 fields, but this row has 3"),
         ("2024-03-01,7,1,1,1", "the header has 4 fields, but this row has 5"),
         ('2024-03-01,"7,1,1', "a quote is opened and never closed"),
-        ("time,machine,temp,flow rate", "flow rate: 'flow rate' is not a number"),
+        ("time,machine,temp,flow rate", "time: 'time' is not a time"),
     ],
 )
 @pytest.mark.parametrize("at", [1, 30, 61])
@@ -50,8 +50,8 @@ def test_a_bad_csv_row(tmp_path, line, reason, at):
         (b'{"machine": "\xff"}', "not JSON"),
         (b'{"machine": "\\ud800"}', "not JSON"),
         (b"null", "not a JSON object"),
-        (b'{"temp": "warm"}', "temp: 'warm' is not a number"),
-        (b'{"temp": [1]}', "temp: '[1]' is not a number"),
+        (b'{"time": "2024-03-01", "temp": "warm"}', "temp: 'warm' is not a number"),
+        (b'{"time": "2024-03-01", "temp": [1]}', "temp: '[1]' is not a number"),
     ],
 )
 @pytest.mark.parametrize("at", [3, 5000], ids=["first block", "later block"])

@@ -11,7 +11,8 @@ import pytest
 import zstandard
 
 from isoline.pipeline.errors import JobError
-from tests.pipeline.helpers import csv_text, make_events, read, write
+from isoline.pipeline.read.layout import Layout
+from tests.pipeline.helpers import csv_text, job_for, make_events, read, write
 
 EVENTS = make_events()
 CLEAN = csv_text(EVENTS)
@@ -311,3 +312,8 @@ def test_joined_files_are_refused_if_the_columns_change_places(tmp_path):
     assert (events, len(rejected)) == (EVENTS * 2, 1)
     with pytest.raises(JobError, match="row 62 is a header with the columns in another order"):
         read(write(tmp_path / "a.csv", CLEAN + "time,machine,flow rate,temp\n" + BODY))
+
+
+def test_a_pattern_that_is_none_is_refused_before_any_row_is_read():
+    with pytest.raises(JobError, match=r"source\.time_format: .*%Q"):
+        Layout.of(job_for("-", {"time_format": "%Q"}))

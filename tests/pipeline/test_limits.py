@@ -5,8 +5,10 @@ import io
 
 import pytest
 
+from isoline.models import sql
+from isoline.models.events import fields
 from isoline.models.options import MAX_FEATURES, MAX_RESERVOIR
-from isoline.pipeline import limits, sql
+from isoline.pipeline import limits
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.loading import load_job
 from isoline.pipeline.read import jsonlines
@@ -43,7 +45,7 @@ def test_an_endless_line_is_refused(tmp_path, name):
 
 
 @pytest.mark.parametrize("opening", ['{"a":', '{"a":['])
-@pytest.mark.parametrize("depth", [limits.MAX_JSON_DEPTH + 1, 100_000])
+@pytest.mark.parametrize("depth", [fields.MAX_NESTING + 1, 100_000])
 def test_deep_json_is_rejected(tmp_path, opening, depth):
     deep = opening * depth + "1" + ("]}" if "[" in opening else "}") * depth
     text = (jsonl_text([{"x": 1}]) * 40_000) + deep + "\n" + jsonl_text([{"x": 1}]) * 40
@@ -70,20 +72,18 @@ def test_too_many_columns_are_refused(tmp_path):
 
 def test_endless_new_json_fields_are_refused_unless_features_are_named(tmp_path):
     path = write(tmp_path / "a.jsonl", [{"x": 1, f"id{i}": 1} for i in range(20_000)])
-    with pytest.raises(JobError, match="different fields: name the ones to use under features"):
+    with pytest.raises(JobError, match=r"more than .*: name the ones to use under features"):
         read(path, key=None, time=None)
     assert len(read(path, key=None, time=None, features=["x"])[0]) == 20_000
 
 
 def test_sparse_json_is_read_in_chunks_of_bounded_size(monkeypatch):
-    monkeypatch.setattr(jsonlines, "_MAX_CELLS", 1000)
+    monkeypatch.setattr(fields, "_MAX_CELLS", 1000)
     file = io.BytesIO(jsonl_text([{f"x{i % 50}": i + 1} for i in range(300)]).encode())
     chunks = [*jsonlines.read_json_lines(file, "", "utf-8", lambda _: True)]
     assert max(len(chunk.rows) * len(chunk.columns) for chunk in chunks) < 1100
     for chunk in chunks:
-        assert sorted(
-            cell for column in chunk.columns.values() for cell in column.drop_null().to_pylist()
-        ) == [*chunk.rows]
+        assert sorted(cell for column in chunk.columns.values() for cell in column if cell) == [*chunk.rows]
     assert sum(len(chunk.rows) for chunk in chunks) == 300
 
 

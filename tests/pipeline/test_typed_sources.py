@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.loading import make_job
 from isoline.pipeline.read import files, parquet
-from isoline.pipeline.read.jsonlines import JsonLines
 from isoline.pipeline.read.layout import Layout
+from isoline.pipeline.read.live import JsonDecoder, Lines
 from isoline.pipeline.read.survey import survey
 from tests.pipeline.helpers import job_for, jsonl_text, make_events, read, write
 
@@ -74,11 +74,16 @@ def test_json_events_do_not_depend_on_their_block(rows, named):
     lines = [json.dumps(row).encode() + b"\n" for row in rows * 40]
 
     def events(size):
-        parser, found, rejected = JsonLines(layout.wanted), [], []
+        decoder, found, rejected = JsonDecoder(layout), [], []
         for start in range(0, len(lines), size):
-            batch, unusable = layout.events(parser.parse(b"".join(lines[start : start + size]), "", start))
-            found += [{name: cell for name, cell in e.items() if cell is not None} for e in batch.to_pylist()]
-            rejected += unusable
+            part = lines[start : start + size]
+            for batch, unusable in decoder.decode(
+                Lines.of_messages("", range(start, start + len(part)), part)
+            ):
+                found += [
+                    {name: cell for name, cell in e.items() if cell is not None} for e in batch.to_pylist()
+                ]
+                rejected += unusable
         return found, rejected
 
     assert events(1) == events(36)

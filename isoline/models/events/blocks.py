@@ -16,7 +16,7 @@ from isoline.models.events.rows import Rows
 # Arrow input keeps its types; Python values, which need not share one, stay in an array of objects.
 Column: TypeAlias = np.ndarray | pa.Array
 
-STAMP = "_stamp"  # a carried column that a stream uses while events wait; it is not part of them
+STAMP, KEY = "_stamp", "_key"  # carried columns that help events on their way, and are not part of them
 CHUNK_ROWS = 2**16
 
 
@@ -83,7 +83,7 @@ class Block:
         for name, column in others.items():
             if name == "row":
                 total += _mix(_ranks(column).astype(np.uint64))
-            elif name not in ("source", STAMP):
+            elif name not in ("source", STAMP, KEY):
                 cells = [0 if cell is None else _text_hash((name, cell)) for cell in objects(column)]
                 total += _mix(np.array(cells, np.uint64))
         return _mix(total)

@@ -1,135 +1,117 @@
-"""Turning one field of many events into an array, and saying which cells cannot be used."""
+"""One field of many events, as Python values or as Arrow, and the one list of words for a missing value."""
 
 import math
-import struct
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import tzinfo
+from datetime import date, time
 from decimal import Decimal
-from numbers import Real
+from types import NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
+import orjson
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from isoline.kernels.arrays import Floats, Integers
-from isoline.models.events.blocks import Column, objects
-from isoline.models.events.rows import NO_TIME, to_category, to_microseconds
-from isoline.models.monitor.records import EARLIEST, LATEST, plain
-from isoline.models.monitor.spec import EventSpec
+from isoline.kernels.arrays import Integers
 
-Cells: TypeAlias = Sequence[Any] | pa.Array
-Problems: TypeAlias = dict[int, str]  # row: the first reason to reject it
+Cells: TypeAlias = Sequence[Any] | np.ndarray | pa.Array
 
-_NUMBERS = frozenset({float, int, bool, type(None), np.float64})
-_MISSING_TEXT = frozenset({"", "na", "n/a", "null", "none"})
-_MAX_EPOCH_SECONDS = 2e10  # larger numbers are milliseconds
-
-
-def numbers(name: str, cells: Cells, named: bool, problems: Problems) -> Floats | None:
-    """The field as floats, or None if it is no feature. Text is a feature only if the user `named` it."""
-    if isinstance(cells, pa.Array):
-        kind = cells.type
-        if pa.types.is_floating(kind) or pa.types.is_integer(kind):
-            return cells.to_numpy(zero_copy_only=False)
-        if pa.types.is_boolean(kind) or pa.types.is_decimal(kind):
-            return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        if not named:
-            return None
-        cells = cells.tolist()
-    kinds = set(map(type, cells))
-    if kinds <= _NUMBERS:
-        with suppress(OverflowError, struct.error):
-            if type(None) in kinds:
-                return np.array(cells, np.float64)
-            return np.frombuffer(struct.pack(f"{len(cells)}d", *cells))  # three times as fast
-    if not named and not any(issubclass(kind, Real | Decimal | np.bool_) for kind in kinds):
-        return None
-    values = np.full(len(cells), np.nan)
-    for row, cell in enumerate(cells):
-        if cell is None or not (named or isinstance(cell, Real | Decimal | np.bool_)):
-            continue
-        try:
-            values[row] = float(cell)
-        except OverflowError:
-            values[row] = math.inf
-        except (TypeError, ValueError):
-            if str(cell).strip("<> ").lower() not in _MISSING_TEXT:
-                problems.setdefault(row, f"{name}: {cell!r:.80} is not a number")
-    return values
+# In any case, and with any spaces around them.
+MISSING = {
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "n.a.",
+    "nan",
+    "nat",
+    "null",
+    "none",
+    "nil",
+    r"\n",
+    "-",
+    "--",
+    "?",
+}
 
 
-def times(name: str, cells: Cells, zone: tzinfo, problems: Problems) -> Integers:
-    """The field as epoch microseconds. A time without a zone is in `zone`."""
-    micros = _typed_times(cells, zone)
-    if micros is None:
-        micros = np.full(len(cells), NO_TIME)
-        for row, cell in enumerate(cells.tolist() if isinstance(cells, pa.Array) else cells):
-            try:
-                # Beam's Timestamp has `micros`.
-                micros[row] = cell.micros if hasattr(cell, "micros") else to_microseconds(cell, zone)
-            except (TypeError, ValueError, OverflowError) as error:
-                problems.setdefault(row, f"{name}: {error!s:.200}")
-    if micros.min() < EARLIEST or micros.max() >= LATEST:
-        for row in np.flatnonzero((micros < EARLIEST) | (micros >= LATEST)).tolist():
-            fault = "is missing" if micros[row] == NO_TIME else "is outside the years 1 to 9999"
-            problems.setdefault(row, f"{name}: the time {fault}")
-    return micros
+def is_missing(cell: Any) -> bool:
+    return str(cell).strip().lower() in MISSING
 
 
-def _typed_times(cells: Cells, zone: tzinfo) -> Integers | None:
-    """The usual forms, a whole column at once."""
+def is_text(column: pa.Array) -> bool:
+    return pa.types.is_string(column.type)
+
+
+def holds_numbers(kind: pa.DataType) -> bool:
+    checks = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal
+    return any(check(kind) for check in checks)
+
+
+def column_of(cells: Cells) -> pa.Array:
+    """Python values of one simple type keep it, and others become text. All text becomes plain `string`."""
     if not isinstance(cells, pa.Array):
-        if len(cells) < 16 or set(map(type, cells)) not in ({str}, {int}):
-            return None
-        try:
-            cells = pa.array(cells)
-        except (OverflowError, UnicodeError):
-            return None
-    with suppress(pa.ArrowInvalid):
-        if pa.types.is_integer(cells.type) and not cells.null_count:
-            epoch = cells.to_numpy().astype(np.int64)
-            if 0 <= epoch.min() <= epoch.max() < LATEST // 1000:
-                return epoch * np.where(epoch > _MAX_EPOCH_SECONDS, 1000, 10**6)
-        if pa.types.is_string(cells.type):
-            cells = cells.cast(pa.timestamp("us", "UTC"))
-        if pa.types.is_timestamp(cells.type):
-            if cells.type.tz is None and str(zone) != "UTC":
-                cells = pc.assume_timezone(cells, str(zone))
-            micros = cells.cast(pa.timestamp("us", cells.type.tz), safe=False).view(pa.int64())
-            return (micros.fill_null(NO_TIME) if micros.null_count else micros).to_numpy()
-    return None
+        kinds = set(map(type, cells)) - {NoneType}
+        if kinds <= {int, float} or kinds in ({str}, {bool}):
+            with suppress(pa.ArrowException, OverflowError, UnicodeError):
+                return pa.array(cells)
+        return pa.array([*map(as_text, cells)], pa.string())
+    column = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    return column.cast(pa.string()) if column.type in (pa.large_string(), pa.string_view()) else column
 
 
-def keys(name: str, cells: Cells, position: dict[str, int], problems: Problems) -> Integers:
-    """The position of each event's key, as text, among the known ones. New keys are added."""
+def cast(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    text[:64].cast(kind)  # A cast is slow to fail, so try a few first.
+    return text.cast(kind)
+
+
+def text_of(cells: Cells) -> pa.Array:
+    column = column_of(cells)
+    kind = column.type
+    if is_text(column) or (holds_numbers(kind) and not pa.types.is_floating(kind)):
+        return column.cast(pa.string())
+    if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):  # Python's types cannot hold them all.
+        return pa.array([cell and cell.replace(" ", "T", 1) for cell in column.cast(pa.string()).tolist()])
+    return pa.array([*map(as_text, column.tolist())], pa.string())
+
+
+def as_text(cell: Any) -> str | None:
+    if isinstance(cell, float):
+        return to_category(cell)
+    value = plain(cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell)
+    return value if value is None or isinstance(value, str) else orjson.dumps(value).decode()
+
+
+def to_category(value: Any) -> str | None:
+    """The value as text. 7 and 7.0 are one category, since a gap turns a table's integers into floats."""
+    if isinstance(value, float):
+        return None if math.isnan(value) else str(value).removesuffix(".0")
+    return None if value is None else str(value)
+
+
+def distinct(cells: Cells) -> tuple[list[str | None], Integers]:
+    """Each different cell as text, and each row's place among them. What looks equal gets equal text."""
     if isinstance(cells, pa.Array) and not pa.types.is_nested(cells.type):
         encoded = cells.dictionary_encode()
-        distinct = [*encoded.dictionary.tolist(), None]
-        positions = np.array([position.setdefault(to_category(key) or "", len(position)) for key in distinct])
-        codes = positions[encoded.indices.cast(pa.int64()).fill_null(len(distinct) - 1).to_numpy()]
+        texts = [*map(to_category, encoded.dictionary.tolist()), *[None][: encoded.null_count]]
+        codes = encoded.indices.cast(pa.int64()).fill_null(len(texts) - 1).to_numpy()
     else:
-        texts = (
-            cells if set(map(type, cells)) == {str} else [to_category(key) or "" for key in objects(cells)]
-        )
-        codes = np.array([position.setdefault(key, len(position)) for key in texts])
-    if "" in position:
-        for row in np.flatnonzero(codes == position[""]).tolist():
-            problems.setdefault(row, f"{name}: the key is missing")
-    return codes
+        cells = cells.tolist() if isinstance(cells, pa.Array) else cells
+        place: dict[Any, int] = {}
+        listed = cells if set(map(type, cells)) == {str} else map(to_category, cells)
+        codes = np.array([place.setdefault(cell, len(place)) for cell in listed], np.int64)
+        texts = [*place]
+    return [
+        text and (text if text.isascii() else unicodedata.normalize("NFC", plain(text))).strip()
+        for text in texts
+    ], codes
 
 
-def label_signs(column: Column, spec: EventSpec, problems: Problems) -> np.ndarray:
-    """`spec.label_sign` of each cell, worked out once for each distinct one."""
-    if isinstance(column, pa.Array):
-        encoded = column.dictionary_encode()
-        labels = [*encoded.dictionary.tolist(), None]
-        codes = encoded.indices.cast(pa.int64()).fill_null(len(labels) - 1).to_numpy()
-    else:
-        position: dict[str, int] = {}
-        codes = np.array([position.setdefault(str(label), len(position)) for label in column.tolist()])
-        labels = list(position)
+def label_signs(column: Cells, spec: Any, problems: dict[int, str]) -> np.ndarray:
+    """`spec.label_sign` of each cell, or 0 and an entry in `problems` where that raises."""
+    labels, codes = distinct(column)
     signs, faults = np.zeros(len(labels), np.int8), {}
     for code, label in enumerate(labels):
         try:
@@ -141,13 +123,21 @@ def label_signs(column: Column, spec: EventSpec, problems: Problems) -> np.ndarr
     return signs[codes]
 
 
-def carried(cells: Cells) -> Column:
-    """A field that is only copied into records."""
-    if not isinstance(cells, pa.Array):
-        return objects([*map(plain, cells)])
-    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        return cells
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
-        return cells.cast(kind)
-    return carried(cells.tolist())
+def plain(value: Any) -> Any:
+    """The value as JSON can hold it."""
+    if isinstance(value, str):
+        # Half a surrogate pair, which `json.loads` lets through, cannot be written as UTF-8.
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return value if -(2**63) <= value < 2**64 else str(value)
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, np.generic | np.ndarray):
+        return plain(value.tolist())
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Mapping):
+        return {plain(str(name)): plain(item) for name, item in value.items()}
+    return [*map(plain, value)] if isinstance(value, list | tuple) else str(value)

@@ -1,20 +1,18 @@
 """A block of events as columns, and how arrays and tables become one."""
 
-import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import tzinfo
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
 
 from isoline.kernels.arrays import Floats, Integers
+from isoline.models.events.cells import to_category
+from isoline.models.events.numbers import to_number
+from isoline.models.events.times import NO_TIME, to_microseconds
 
-NO_TIME = int(np.iinfo(np.int64).min)  # NaT's value
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_DATETIME = TypeAdapter(datetime)
+__all__ = ["NO_TIME", "Rows", "array_to_rows", "table_to_rows", "to_category", "to_microseconds", "to_number"]
 
 
 @dataclass(frozen=True)
@@ -33,36 +31,6 @@ class Rows:
         times = None if self.times is None else self.times[part]
         categories = {name: column[part] for name, column in self.categories.items()}
         return Rows(self.names, self.values[part], times, categories)
-
-
-def to_number(value: Any) -> float:
-    """The value as a float, or NaN if it is not a number."""
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
-
-
-def to_category(value: Any) -> str | None:
-    """The value as text. 7 and 7.0 are one category, since a gap turns a table's integers into floats."""
-    if isinstance(value, float):
-        return None if math.isnan(value) else str(value).removesuffix(".0")
-    return None if value is None else str(value)
-
-
-def to_microseconds(value: Any, zone: tzinfo) -> int:
-    """Epoch microseconds of a datetime, ISO 8601 text or epoch number. Without a zone, it is in `zone`."""
-    if isinstance(value, np.datetime64):
-        value = value.astype("datetime64[us]").item()
-    if value is None or value != value:
-        return NO_TIME
-    try:
-        moment = _DATETIME.validate_python(value)
-    except ValidationError:
-        raise ValueError(
-            f"{value!r} is not a time: give a datetime, ISO 8601 text or epoch seconds"
-        ) from None
-    return (moment.replace(tzinfo=moment.tzinfo or zone) - _EPOCH) // timedelta(microseconds=1)
 
 
 def array_to_rows(X: Any, known_names: Sequence[Hashable]) -> Rows:

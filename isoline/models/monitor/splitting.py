@@ -1,29 +1,22 @@
 """From events, as dicts or an Arrow batch, to a block for each key and a record for each unusable row."""
 
-import json
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from itertools import chain, groupby, pairwise
-from operator import itemgetter
+from itertools import groupby, pairwise
 from typing import Any, TypeAlias
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
 from isoline.kernels.arrays import Integers
-from isoline.models.events import cells
 from isoline.models.events.blocks import STAMP, Block, Column, join, objects
-from isoline.models.events.cells import Cells, Problems
-from isoline.models.events.rows import Rows, to_category
-from isoline.models.monitor.records import Record, carried_name, plain, rejection
+from isoline.models.events.cells import Cells, distinct, holds_numbers, label_signs, plain
+from isoline.models.events.fields import ROW, SOURCE, Dicts, Fields, dict_fields, table_fields
+from isoline.models.events.numbers import numbers_among
+from isoline.models.events.rows import Rows
+from isoline.models.monitor.records import Record, carried_name
 from isoline.models.monitor.spec import EventSpec
 from isoline.models.options import MAX_FEATURES
 
-Events: TypeAlias = Sequence[Mapping[str, Any]] | pa.RecordBatch | pa.Table
-
-SOURCE, ROW = "_source", "_row"
-MAX_NESTING = 32
+Events: TypeAlias = Dicts | pa.RecordBatch | pa.Table
 
 
 def split_events(spec: EventSpec, events: Events) -> tuple[dict[str, Block], list[Record]]:
@@ -44,54 +37,108 @@ class Splitter:
         self.size = 0  # about the number of values that are held
         self._codes: dict[str, int] = {}
         self._pending: list[tuple[Block, Integers]] = []
+        self._roles = {spec.key, spec.time, spec.label, SOURCE, ROW, *spec.keep, *spec.context.categorical}
+        self._unused = tuple(f"{name}." for name in (*spec.keep, *spec.ignore))
 
     def add(self, events: Events, stamps: Integers | None = None) -> list[Record]:
         """Read the events and return the rejected ones. `stamps` become the carried column `STAMP`."""
-        spec, size = self.spec, len(events)
-        if size == 0:
-            return []
-        if isinstance(events, pa.RecordBatch | pa.Table):
-            fields, absent = _arrow_fields(events), pa.nulls(size)
-        elif (found := _dict_fields(events)) is not None:
-            fields, absent = found, [None] * size
-        else:
-            # Keys that each have fields of their own would make one table of them all huge.
-            halves = slice(size // 2), slice(size // 2, None)
-            return [
-                r for half in halves for r in self.add(events[half], None if stamps is None else stamps[half])
-            ]
-        problems: Problems = {}
-        if spec.key:
-            codes = cells.keys(spec.key, fields.get(spec.key, absent), self._codes, problems)
-        else:
-            codes = np.full(size, self._codes.setdefault("", 0))
-        block = Block(_rows(spec, fields, absent, problems), _carried(spec, fields, absent))
-        if spec.label:
-            cells.label_signs(block.carried["label"], spec, problems)
-        if stamps is not None:
-            block.carried[STAMP] = stamps
-        if problems:
-            usable = np.delete(np.arange(size), list(problems))
-            block, codes = block.take(usable), codes[usable]
-        if len(block):
-            self._pending.append((block, codes))
-            self.size += block.rows.values.size + len(block) * (1 + len(block.carried))
-        return [_rejection(events, row, problems[row]) for row in sorted(problems)]
+        is_table = isinstance(events, pa.RecordBatch | pa.Table)
+        whole = (*self.spec.keep, *(self.spec.features or ()))
+        parts = [table_fields(events)] if is_table else dict_fields(events, self._wanted, whole)
+        rejected = []
+        for fields in parts if len(events) else ():
+            block = Block(self._rows(fields), self._carried(fields))
+            keys, codes = self._keys(fields)
+            if stamps is not None:
+                block.carried[STAMP], stamps = np.split(stamps, [fields.size])
+            if fields.problems:
+                block, codes = block.take(fields.usable()), codes[fields.usable()]
+                rejected += fields.rejected()
+            if len(block):
+                known, counts = self._codes, np.bincount(codes, minlength=len(keys)).tolist()
+                places = [
+                    count and known.setdefault(key, len(known))
+                    for key, count in zip(keys, counts, strict=True)
+                ]
+                self._pending.append((block, np.array(places)[codes]))
+                self.size += block.rows.values.size + len(block) * (1 + len(block.carried))
+        return rejected
+
+    def take_mixed(self) -> tuple[list[str], list[tuple[Block, Integers]]]:
+        """The keys, and the events since the last call in their order, each with its key's place among them.
+
+        There is a block for each run of batches with the same features.
+        """
+        keys, pending = list(self._codes), self._pending
+        self.size, self._codes, self._pending = 0, {}, []
+        runs = (zip(*alike, strict=True) for _, alike in groupby(pending, lambda entry: entry[0].rows.names))
+        return keys, [(join(blocks), np.concatenate(codes)) for blocks, codes in runs]
 
     def take(self) -> dict[str, Block]:
         """Each key's events since the last call."""
-        keys, pending = list(self._codes), self._pending
-        self.size, self._codes, self._pending = 0, {}, []
+        keys, mixed = self.take_mixed()
         parts: dict[str, list[Block]] = {}
-        for _, alike in groupby(pending, lambda entry: entry[0].rows.names):
-            blocks, codes = zip(*alike, strict=True)
-            block = join(blocks)
+        for block, codes in mixed:
             sparse = self.spec.features is None and np.isnan(block.rows.values).any()
-            for code, part in group(block, np.concatenate(codes)).items():
-                parts.setdefault(plain(keys[code]), []).append(
-                    part.without_empty_features() if sparse else part
-                )
+            for code, part in group(block, codes).items():
+                parts.setdefault(keys[code], []).append(part.without_empty_features() if sparse else part)
         return {key: join(blocks) for key, blocks in parts.items()}
+
+    def _wanted(self, name: str) -> bool:
+        features = self.spec.features
+        return name in self._roles or (
+            name in features if features else not f"{name}.".startswith(self._unused)
+        )
+
+    def _keys(self, fields: Fields) -> tuple[list[Any], Integers]:
+        if not (name := self.spec.key):
+            return [""], np.zeros(fields.size, np.int64)
+        keys, codes = distinct(fields[name])
+        if not all(keys):
+            fields.reject(np.array([not key for key in keys])[codes], f"{name}: the key is missing")
+        return keys, codes
+
+    def _rows(self, fields: Fields) -> Rows:
+        spec, context = self.spec, self.spec.context
+        times = fields.times(spec.time, context.timezone) if spec.time else None
+        if spec.features:
+            named = [name for name in spec.features if name in fields and name not in context.categorical]
+            columns = {name: fields.numbers(name) for name in named}
+        else:
+            others = [name for name in fields if name not in self._roles and self._wanted(name)]
+            columns = {name: column for name in others if (column := numbers_among(fields[name])) is not None}
+        values = np.empty((fields.size, len(columns)))
+        for j, column in enumerate(columns.values()):
+            values[:, j] = column
+        encoded = {name: distinct(fields[name]) for name in context.categorical}
+        categories = {name: objects(texts)[codes].tolist() for name, (texts, codes) in encoded.items()}
+        if not 0 < len(columns) <= MAX_FEATURES or not np.isfinite(values).all():
+            for j in np.flatnonzero(np.isinf(values).any(axis=0)):
+                fields.reject(np.isinf(values[:, j]), f"{[*columns][j]}: the value is infinite")
+            present = (~np.isnan(values)).sum(axis=1)
+            advice = "name some under features"
+            fields.reject(present > MAX_FEATURES, f"the row has more than {MAX_FEATURES} features: {advice}")
+            present += sum(np.not_equal(objects(texts), None)[codes] for texts, codes in encoded.values())
+            hint = "" if spec.features else " (to read numbers from text, name their fields under features)"
+            fields.reject(present == 0, f"no feature has a value{hint}")
+        return Rows(tuple(columns), values, times, categories)
+
+    def _carried(self, fields: Fields) -> dict[str, Column]:
+        spec = self.spec
+        carried = {name[1:]: _copied(fields[name]) for name in (SOURCE, ROW) if name in fields}
+        if isinstance(source := carried.get("source"), pa.Array):
+            carried["source"] = source.dictionary_encode()
+        if isinstance(row := carried.get("row"), pa.Array) and not row.null_count:
+            carried["row"] = row.to_numpy()
+        carried |= {carried_name(name): _copied(fields[name]) for name in spec.keep}
+        if spec.label:
+            labels = carried["label"] = _copied(fields[spec.label])
+            if not (signs := label_signs(labels, spec, fields.problems)).all():
+                rows = pa.array(np.arange(fields.size), mask=signs == 0)  # Records show no label as null.
+                carried["label"] = (
+                    labels.take(rows) if isinstance(labels, pa.Array) else np.where(signs, labels, None)
+                )
+        return carried
 
 
 def group(block: Block, codes: Integers) -> dict[int, Block]:
@@ -105,111 +152,12 @@ def group(block: Block, codes: Integers) -> dict[int, Block]:
     return {code: block[start:end] for code, (start, end) in enumerate(bounds) if end > start}
 
 
-def _rejection(events: Events, row: int, reason: str) -> Record:
-    if isinstance(events, pa.RecordBatch | pa.Table):
-        # Which columns a batch has, and their order, depend on its other rows.
-        values = events.slice(row, 1).to_pylist()[0]
-        event: Any = {name: values[name] for name in sorted(values) if values[name] is not None}
-    else:
-        event = events[row]
-    content = {str(name): value for name, value in event.items() if name not in (SOURCE, ROW)}
-    return rejection(
-        event.get(SOURCE), event.get(ROW), reason, json.dumps(content, default=str, skipkeys=True)
-    )
-
-
-def _arrow_fields(events: pa.RecordBatch | pa.Table) -> dict[str, Cells]:
-    table = pa.table(events) if isinstance(events, pa.RecordBatch) else events
-    while any(pa.types.is_struct(kind) for kind in table.schema.types):
-        table = table.flatten()
-    return {
-        name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        for name, column in zip(table.column_names, table.columns, strict=True)
-    }
-
-
-def _columns(events: Sequence[Mapping[str, Any]], prefix: str = "") -> dict[str, Cells] | None:
-    """Each field's cells, or None if the events have too many fields between them."""
-    names = list(events[0])
-    if len(names) > 1 and set(map(type, events)) == {dict} and set(map(len, events)) == {len(names)}:
-        with suppress(KeyError):
-            columns = zip(*map(itemgetter(*names), events), strict=True)
-            return {plain(f"{prefix}{name}"): column for name, column in zip(names, columns, strict=True)}
-    names = list(dict.fromkeys(chain.from_iterable(events)))
-    if len(names) > MAX_FEATURES and len(events) > 1:
-        return None
-    return {plain(f"{prefix}{name}"): [event.get(name) for event in events] for name in names}
-
-
-def _dict_fields(
-    events: Sequence[Mapping[str, Any]], prefix: str = "", depth: int = 0
-) -> dict[str, Cells] | None:
-    """`_columns`, with those of nested dicts."""
-    fields = _columns(events, prefix)
-    if fields is None or depth == MAX_NESTING:
-        return fields
-    for path, column in list(fields.items()):
-        if any(issubclass(kind, dict) for kind in set(map(type, column))):
-            nested = _dict_fields(
-                [cell if isinstance(cell, dict) else {} for cell in column], f"{path}.", depth + 1
-            )
-            if nested is None:
-                return None
-            fields |= nested
-    return fields
-
-
-def _rows(spec: EventSpec, fields: dict[str, Cells], absent: Cells, problems: Problems) -> Rows:
-    context = spec.context
-    times = None
-    if spec.time:
-        times = cells.times(spec.time, fields.get(spec.time, absent), ZoneInfo(context.timezone), problems)
-    candidates: Any = spec.features
-    if candidates is None:
-        others = {spec.key, spec.time, spec.label, SOURCE, ROW, *spec.keep, *spec.ignore}
-        inside = tuple(f"{name}." for name in (*spec.keep, *spec.ignore))
-        candidates = [name for name in fields if name not in others and not name.startswith(inside)]
-    columns = {}
-    for name in candidates:
-        if name in fields and name not in context.categorical:
-            column = cells.numbers(name, fields[name], spec.features is not None, problems)
-            if column is not None:
-                columns[name] = column
-    values = np.empty((len(absent), len(columns)))
-    for j, column in enumerate(columns.values()):
-        values[:, j] = column
-    categories = {
-        name: [plain(to_category(cell)) for cell in objects(fields.get(name, absent))]
-        for name in context.categorical
-    }
-    rows = Rows(tuple(columns), values, times, categories)
-    if not 0 < len(columns) <= MAX_FEATURES or not np.isfinite(values).all():
-        _find_unusable_rows(rows, spec, problems)
-    return rows
-
-
-def _find_unusable_rows(rows: Rows, spec: EventSpec, problems: Problems) -> None:
-    for row, j in np.argwhere(np.isinf(rows.values)).tolist():
-        problems.setdefault(row, f"{rows.names[j]}: the value is infinite")
-    present = (~np.isnan(rows.values)).sum(axis=1)
-    for row in np.flatnonzero(present > MAX_FEATURES).tolist():
-        problems.setdefault(row, f"the row has more than {MAX_FEATURES} features: name some under features")
-    hint = "" if spec.features else " (to read numbers from text, name their fields under features)"
-    for row in np.flatnonzero(present == 0).tolist():
-        if all(column[row] is None for column in rows.categories.values()):
-            problems.setdefault(row, f"no feature has a value{hint}")
-
-
-def _carried(spec: EventSpec, fields: dict[str, Cells], absent: Cells) -> dict[str, Column]:
-    carried = {}
-    if SOURCE in fields:
-        source = cells.carried(fields[SOURCE])
-        carried["source"] = source.dictionary_encode() if isinstance(source, pa.Array) else source
-    if ROW in fields:
-        row = cells.carried(fields[ROW])
-        carried["row"] = row.to_numpy() if isinstance(row, pa.Array) and not row.null_count else row
-    for name in spec.keep:
-        carried[carried_name(name)] = cells.carried(fields.get(name, absent))
-    if spec.label:
-        carried["label"] = cells.carried(fields.get(spec.label, absent))
-    return carried
+def _copied(cells: Cells) -> Column:
+    """A field that is only copied into records. Arrow's text and numbers stay in Arrow."""
+    if isinstance(cells, pa.Array):
+        kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+        if kind in (pa.string(), pa.large_string()):
+            return cells
+        if holds_numbers(kind) and not pa.types.is_decimal(kind):
+            return cells.cast(kind)
+    return objects([*map(plain, objects(cells))])

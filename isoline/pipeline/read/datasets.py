@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from isoline.models.events.fields import Wanted
 from isoline.pipeline.errors import JobError, listed, shortened
-from isoline.pipeline.read.chunk import Chunk, Wanted
-from isoline.pipeline.read.jsonlines import column_of
+from isoline.pipeline.read.chunk import Chunk
 
 TARGET = "target"
 
@@ -15,7 +15,7 @@ TARGET = "target"
 def read_dataset(name: str, wanted: Wanted) -> Iterator[Chunk]:
     """The features under their own names, and what river gives as y in the column `target`."""
     events = [x | (y if isinstance(y, dict) else {TARGET: y}) for x, y in bundled(name)]
-    columns = {field: column_of([event[field] for event in events]) for field in events[0] if wanted(field)}
+    columns: Any = {field: [event[field] for event in events] for field in events[0] if wanted(field)}
     yield Chunk(name, columns, np.arange(1, len(events) + 1))
 
 

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from isoline.models.events.fields import Wanted, table_fields
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.source import Source
 from isoline.pipeline.limits import MAX_LINE_BYTES
-from isoline.pipeline.read.chunk import Chunk, Wanted, flat_columns, line_blocks, unreadable
+from isoline.pipeline.read.chunk import Chunk, line_blocks, unreadable
 from isoline.pipeline.read.dialect import Dialect, find_dialect
-from isoline.pipeline.read.numbers import true_rows
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 _MAX_HEADERS = 100  # to look at in a block, since a column may also hold the names of columns
@@ -22,7 +22,7 @@ _MAX_HEADERS = 100  # to look at in a block, since a column may also hold the na
 
 def read_csv(file: BinaryIO, source: str, options: Source, wanted: Wanted) -> Iterator[Chunk]:
     """Rows are numbered as a spreadsheet shows them: a row with a quoted line break counts once."""
-    blocks = (_checked(block, options.encoding) for block in line_blocks(file, options.encoding))
+    blocks = line_blocks(file, options.encoding)
     head = next(blocks, b"")
     dialect = find_dialect(head.decode(), options.delimiter, options.skip_rows)
     if dialect is None:
@@ -33,16 +33,6 @@ def read_csv(file: BinaryIO, source: str, options: Source, wanted: Wanted) -> It
     first = head.split(b"\n", dialect.lines_before_data)[-1]
     for block, following in pairwise(chain([first], blocks, [None])):
         yield from parser.feed(block or b"", is_last=following is None)
-
-
-def _checked(block: bytes, encoding: str) -> bytes:
-    try:
-        block.isascii() or block.decode()
-    except UnicodeDecodeError:
-        raise JobError(
-            f"this is not {encoding} text: set source.encoding, for example to cp1252 or utf-16"
-        ) from None
-    return block
 
 
 def _ends_in_totals(table: pa.Table) -> bool:
@@ -87,8 +77,8 @@ class CsvParser:
         table, misfits = self._split(block + self.end_mark.encode())
         last = misfits.pop()
         rows = np.delete(np.arange(last.number - 1), [misfit.number - 1 for misfit in misfits]) + self.row
-        filled = self._filled(table)
-        if filled is not None:
+        if all(column.null_count for column in table.columns):  # Some rows may be blank.
+            filled = np.logical_or.reduce([column.is_valid().to_numpy() for column in table.columns])
             table, rows = table.filter(filled), rows[filled]
         self._refuse_another_header(table, rows)
         rejected = [
@@ -102,12 +92,12 @@ class CsvParser:
             table, rows = table[:-1], rows[:-1]
         self.row += last.number - 1
         self.unfinished = last.text.removesuffix(self.end_mark).encode()
-        return Chunk(self.source, flat_columns(table, self.wanted), rows, rejected, typed=False)
+        return Chunk(self.source, table_fields(table, self.wanted), rows, rejected, typed=False)
 
     def _refuse_another_header(self, table: pa.Table, rows: np.ndarray) -> None:
         """Where files were joined, or a logger restarted, the columns may go on in another order."""
         names = self.dialect.names
-        for index in true_rows(pc.is_in(table.column(0), pa.array(names)).combine_chunks())[:_MAX_HEADERS]:
+        for index in np.flatnonzero(pc.is_in(table.column(0), pa.array(names)))[:_MAX_HEADERS]:
             cells = tuple((column[index].as_py() or "").strip() for column in table.columns)
             moved = any(cell in names and cell != name for cell, name in zip(cells, names, strict=True))
             if moved and len({*cells} & {*names}) > max(len(names) / 2, 1):
@@ -142,10 +132,3 @@ class CsvParser:
             ),
         )
         return table, misfits
-
-    @staticmethod
-    def _filled(table: pa.Table) -> np.ndarray | None:
-        """Which rows are not blank, or None if all are."""
-        if not all(column.null_count for column in table.columns):
-            return None
-        return np.logical_or.reduce([pc.is_valid(column).to_numpy() for column in table.columns])

@@ -7,9 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
-from isoline.pipeline import sql
+from isoline.models import sql
 from isoline.pipeline.errors import JobError, shortened
 from isoline.pipeline.limits import MAX_COLUMNS, MAX_LINE_BYTES
 
@@ -26,12 +25,6 @@ class Dialect:
     lines_before_data: int
 
 
-class _Sniffed(NamedTuple):
-    delimiter: str
-    escape: str
-    has_header: bool
-
-
 def find_dialect(head: str, delimiter: str | None, skip_rows: int | None) -> Dialect | None:
     """The dialect of a file that starts with `head`, or None if that is blank."""
     skipped = skip_rows or 0
@@ -41,27 +34,27 @@ def find_dialect(head: str, delimiter: str | None, skip_rows: int | None) -> Dia
         return None
     if max(map(filled[0].count, delimiter or ",;\t|")) >= MAX_COLUMNS:
         raise JobError(f"more than {MAX_COLUMNS:,} columns")
-    sniffed = _sniff(filled, delimiter)
-    escape = "\\" if sniffed.escape == "\\" else None
+    mark, escape, _ = _sniff(filled, delimiter)
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
-    reader = csv.reader(lines, delimiter=sniffed.delimiter, escapechar=escape)
+    reader = csv.reader(lines, delimiter=mark, escapechar=escape)
     rows = [([cell.strip() for cell in row], reader.line_num) for row in islice(reader, _SAMPLE_ROWS)]
     rows = [(cells, line) for cells, line in rows if any(cells)]
     if not rows:
         return None
     table = [cells for cells, _ in rows]
-    if delimiter is None and sniffed.delimiter == "," and _is_one_column_of_decimal_commas(table):
+    if delimiter is None and mark == "," and _is_one_column_of_decimal_commas(table):
         return find_dialect(head, ";", skip_rows)
     at = 0 if skip_rows is not None else _header_index(table)
     names, line = _as_wide_as_the_data(table[at], table[at + 1 :]), rows[at][1]
     if len(names) > MAX_COLUMNS:
         raise JobError(f"more than {MAX_COLUMNS:,} columns")
-    if skip_rows is None and _is_data(names, lines[line - 1 : line + 20], sniffed.delimiter):
+    if skip_rows is None and _is_data(names, lines[line - 1 : line + 20], mark):
         names, line = [""] * len(names), line - 1
-    return Dialect(sniffed.delimiter, escape, _distinct(names), skipped + line)
+    return Dialect(mark, escape, _distinct(names), skipped + line)
 
 
-def _sniff(lines: list[str], delimiter: str | None) -> _Sniffed:
+def _sniff(lines: list[str], delimiter: str | None) -> tuple[str, str | None, bool]:
+    """The delimiter, the escape character, and whether the first line is a header."""
     import duckdb
 
     # One stray quote would hide all the lines after it. Many are fields with line breaks.
@@ -73,12 +66,14 @@ def _sniff(lines: list[str], delimiter: str | None) -> _Sniffed:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "sample.csv")
         path.write_bytes(sample.encode())
-        query = f"SELECT Delimiter, Escape, HasHeader FROM sniff_csv(?, {options})"
+        query = (
+            f"SELECT Delimiter, IF(Escape = chr(92), Escape, NULL), HasHeader FROM sniff_csv(?, {options})"
+        )
         try:
-            return _Sniffed(*sql.connection().execute(query, [str(path)]).fetchall()[0])
+            return sql.connection().execute(query, [str(path)]).fetchall()[0]
         except duckdb.Error:
             if delimiter:
-                return _Sniffed(delimiter, "", True)
+                return delimiter, None, True
             raise JobError("cannot tell how its fields are separated: set source.delimiter") from None
 
 
@@ -115,7 +110,7 @@ def _is_data(names: list[str], lines: list[str], delimiter: str) -> bool:
     """Whether the first row is no header at all. A data frame's default header is 0, 1, 2, ..."""
     numbered = [name for name in names if name.lstrip("+-.")[:1].isdigit()]
     counting = [[str(j) for j in range(start, start + len(numbered))] for start in (0, 1)]
-    return len(lines) > 1 and numbered not in counting and not _sniff(lines, delimiter).has_header
+    return len(lines) > 1 and numbered not in counting and not _sniff(lines, delimiter)[2]
 
 
 def _distinct(names: list[str]) -> tuple[str, ...]:

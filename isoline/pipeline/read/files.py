@@ -1,22 +1,24 @@
 """Finding a job's files on any of Beam's file systems, and handing each to its reader."""
 
+import io
 import lzma
 import os
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 from apache_beam.io.filesystem import BeamIOError, CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
+from isoline.models.events.fields import Wanted
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.source import Source
 from isoline.pipeline.read import prometheus
-from isoline.pipeline.read.chunk import Chunk, Wanted
+from isoline.pipeline.read.chunk import Chunk
 from isoline.pipeline.read.datasets import bundled, read_dataset
 from isoline.pipeline.read.delimited import read_csv
 from isoline.pipeline.read.formats import decompressor_of, format_of
@@ -35,6 +37,7 @@ class Part:
     location: str = ""  # absolute, for workers in another folder
     size: int = 0
     groups: range | None = None
+    content: bytes | None = None  # in place of a file
 
 
 def find_parts(source: Source) -> list[Part]:
@@ -62,8 +65,7 @@ def split_part(part: Part) -> list[Part]:
     if part.format != "parquet" or part.size < _SPLIT_BYTES:
         return [part]
     with _opened(part) as file:
-        ranges = row_group_ranges(file)
-    return [Part(part.name, part.format, part.location, part.size, groups) for groups in ranges]
+        return [replace(part, groups=groups) for groups in row_group_ranges(file)]
 
 
 def read_part(part: Part, source: Source, wanted: Wanted) -> Iterator[Chunk]:
@@ -140,12 +142,15 @@ def _match(pattern: str) -> list[tuple[str, int]]:
 def _opened(part: Part) -> Iterator[Any]:
     """The file's bytes. Whatever goes wrong while they are read is reported under its name."""
     try:
-        with ExitStack() as stack:
-            file = stack.enter_context(
-                FileSystems.open(part.location, compression_type=CompressionTypes.UNCOMPRESSED)
-            )
-            decompressor = decompressor_of(part.name)
-            yield stack.enter_context(decompressor(file)) if decompressor else file
+        with (
+            (
+                io.BytesIO(part.content)
+                if part.content
+                else FileSystems.open(part.location, compression_type=CompressionTypes.UNCOMPRESSED)
+            ) as file,
+            (decompressor_of(part.name) or nullcontext)(file) as plain,
+        ):
+            yield plain
     except JobError as error:
         raise JobError(f"{part.name}: {error}") from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from isoline.models.events.cells import MISSING, Cells, as_text, holds_numbers, is_text
+from isoline.models.events.numbers import Notation, parse_numbers
+from isoline.models.events.times import COMPACT, EPOCH, NO_TIME, parse_times
 from isoline.pipeline.errors import JobError, shortened
-from isoline.pipeline.read.layout import text_of
-from isoline.pipeline.read.numbers import Notation, holds_numbers, is_text, parse_numbers, without_missing
-from isoline.pipeline.read.times import COMPACT, EPOCH, parse_times
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|index|uuid|serial|seq|row|pid|port|zip|mcc|code)$|^unnamed|^__index_level_)"
@@ -22,7 +22,11 @@ _SPREADSHEET_DAYS = (20_000, 70_000)  # 1954 to 2091
 
 
 def values_of(column: pa.Array) -> pa.Array:
-    return (without_missing(column) if is_text(column) else column).drop_null()
+    """The cells that are not missing."""
+    if is_text(column):
+        column = pc.utf8_trim_whitespace(column)
+        column = column.filter(pc.invert(pc.is_in(pc.utf8_lower(column), pa.array(MISSING))))
+    return column.drop_null()
 
 
 def number_notations(columns: Mapping[str, pa.Array]) -> tuple[Notation, dict[str, Notation]]:
@@ -82,13 +86,12 @@ def looks_like_times(column: pa.Array) -> bool:
         return pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)
     if not len(values) or not pc.any(pc.match_substring_regex(values, r"\d.*\d")).as_py():
         return False
-    styles = "iso", "day-first", "month-first"
-    return any(2 * parse_times(values, style, "UTC").null_count < len(values) for style in styles)
+    return any(2 * _unread(values, style) < len(values) for style in ("iso", "day-first", "month-first"))
 
 
 def doubtful_part(name: str, column: pa.Array, notation: Notation) -> str | None:
     """What a numeric column seems to be, if not a measurement: "time", "counter", "id" or "label"."""
-    values = parse_numbers(column, notation)[0].drop_null().to_numpy()
+    values = parse_numbers(column, notation)[0]
     values = values[np.isfinite(values)]
     if len(values) < 10:
         return None
@@ -108,12 +111,17 @@ def doubtful_part(name: str, column: pa.Array, notation: Notation) -> str | None
     return None
 
 
-def time_style(name: str, column: pa.Array, given: str | None, further: Iterable[pa.Array]) -> str | None:
-    """How the times are written. `further` is read only until it tells the day from the month."""
+def time_style(
+    name: str, column: pa.Array, given: str | None, further: Iterable[Cells], typed: bool
+) -> str | None:
+    """How the times are written. `further` is read only until it tells the day from the month.
+
+    In a `typed` format, ISO 8601 text and epoch numbers may be mixed, as they may in a stream.
+    """
     values = values_of(column)
     if not len(values) or not (is_text(values) or holds_numbers(values.type)):
         return given
-    example = shortened(text_of(values[len(values) // 2 :][:1])[0].as_py())
+    example = shortened(as_text(values[len(values) // 2].as_py()) or "")
     styles = [given] if given else ["iso", COMPACT, EPOCH, "day-first", "month-first", "year-first"]
     if not given and "-" not in example:
         styles.remove("year-first")
@@ -123,7 +131,8 @@ def time_style(name: str, column: pa.Array, given: str | None, further: Iterable
             f"{name}: '{example}' has no date: name the column of dates as time "
             "(the rows of one day keep their order), or no column"
         )
-    if 2 * parse_times(values, styles[0], "UTC").null_count > len(values):
+    style = None if typed and not given and styles[0] in ("iso", EPOCH) else styles[0]
+    if 2 * _unread(values, style) > len(values):
         fault = f"does not fit '{given}'" if given else "is not a time in a known form"
         raise JobError(
             f"{name}: '{example}' {fault}: set source.time_format to a pattern such as '%d %b %Y %H:%M'"
@@ -134,18 +143,23 @@ def time_style(name: str, column: pa.Array, given: str | None, further: Iterable
             "set source.time_format to spreadsheet or epoch-seconds"
         )
     if styles[0] in ("iso", COMPACT) or len(styles) == 1:
-        return styles[0]
+        return style
     for more in further:
         if len(styles := _best_styles(more, styles)) == 1:
             return styles[0]
     raise JobError(f"{name}: '{example}' is ambiguous: set source.time_format to {' or '.join(styles)}")
 
 
-def _best_styles(column: pa.Array, styles: list[str]) -> list[str]:
-    unread = {style: parse_times(column, style, "UTC").null_count for style in styles}
+def _unread(column: Cells, style: str | None) -> int:
+    return np.count_nonzero(parse_times(column, "UTC", style) == NO_TIME)
+
+
+def _best_styles(column: Cells, styles: list[str]) -> list[str]:
+    unread = {style: _unread(column, style) for style in styles}
     return [style for style in styles if unread[style] == min(unread.values())]
 
 
 def _may_be_spreadsheet_days(values: pa.Array) -> bool:
-    days = parse_times(values, "epoch-seconds", "UTC").drop_null().cast(pa.int64()).to_numpy() / 1e6
+    micros = parse_times(values, "UTC", "epoch-seconds")
+    days = micros[micros != NO_TIME] / 1e6
     return len(days) > 0 and _SPREADSHEET_DAYS[0] < days.min() and days.max() < _SPREADSHEET_DAYS[1]

@@ -1,115 +1,107 @@
 """JSON Lines. Arrow parses a block whose fields are known; any other is read line by line, and teaches it."""
 
 import json
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.json
 
-from isoline.models.monitor.records import Record
+from isoline.kernels.arrays import Integers
+from isoline.models.events.cells import column_of  # noqa: F401
+from isoline.models.events.fields import MAX_FIELDS, MAX_NESTING, Wanted, dict_fields, table_fields
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.limits import MAX_JSON_DEPTH, MAX_JSON_FIELDS, MAX_LINE_BYTES
-from isoline.pipeline.read.chunk import Chunk, Wanted, flat_columns, line_blocks, unreadable
+from isoline.pipeline.limits import MAX_LINE_BYTES
+from isoline.pipeline.read.chunk import Chunk, line_blocks, unreadable
 
 _MIN_LINES_FOR_ARROW = 32
 _MAX_KNOWN_FIELDS = 512
-_MAX_CELLS = 5_000_000  # Above the square of the limit on fields, or endless new ones would never reach it.
-_NUMBERS = frozenset({int, float, bool})
-_TOO_DEEP = f"nested more than {MAX_JSON_DEPTH} levels deep"
+
+
+class Lines(NamedTuple):
+    """Whole lines of one source, and the place of each: a line number, an offset or a message id."""
+
+    source: str
+    rows: Integers
+    data: bytes
+
+    @classmethod
+    def of_messages(cls, source: str, rows: Sequence[int], messages: Sequence[bytes | None]) -> "Lines":
+        # In JSON a line break is only white space. An empty message must be rejected, not skipped as blank.
+        lines = [(message or b"").replace(b"\n", b" ").strip() or b"null" for message in messages]
+        return cls(source, np.array(rows, np.int64), b"\n".join([*lines, b""]))
 
 
 def read_json_lines(file: BinaryIO, source: str, encoding: str, wanted: Wanted) -> Iterator[Chunk]:
     parser, row = JsonLines(wanted), 1
-    for block in line_blocks(file, encoding):
+    for block in line_blocks(file, encoding, "surrogateescape"):  # A stray byte costs only its own line.
         if row == 1 and block.lstrip().startswith(b"["):
             raise JobError("this is a JSON array: save one object per line, as `jq -c '.[]'` does")
-        while block:
-            yield parser.parse(block, source, row, _MAX_CELLS)
-            row, block = row + parser.lines, parser.rest
+        rows, names = np.arange(row, row := row + block.count(b"\n")), set[str]()
+        for chunk in parser.parse(Lines(source, rows, block)):
+            if len(names := names.union(chunk.columns)) > MAX_FIELDS:
+                raise JobError(
+                    f"more than {MAX_FIELDS:,} different fields: name the ones to use under features"
+                )
+            yield chunk
 
 
 class JsonLines:
-    """What it remembers between blocks changes only its speed."""
+    """Skips blank lines and rejects bad ones. What it remembers between blocks changes only its speed."""
 
     def __init__(self, wanted: Wanted) -> None:
         self.wanted = wanted
-        self.lines, self.rest = 0, b""  # of the last block: the lines that were read, and those left
         self._schema: pa.Schema | None = None
 
-    def parse(self, data: bytes, source: str, first_row: int, max_cells: float = math.inf) -> Chunk:
-        """Read whole lines, the first of which is line `first_row` of `source`. Blank lines are skipped.
+    def parse(self, lines: Lines) -> Iterator[Chunk]:
+        if self._schema is not None and len(lines.rows) >= _MIN_LINES_FOR_ARROW:
+            with suppress(pa.ArrowException):
+                return iter([self._by_arrow(lines)])
+        return self._by_line(lines)
 
-        Short lines that each have other fields make a huge table, so it stops at about `max_cells`.
-        """
-        data = data if data.endswith(b"\n") else data + b"\n"
-        octets = np.frombuffer(data, np.uint8)
+    def _by_arrow(self, lines: Lines) -> Chunk:
+        """Raises unless each line is one object with known fields, or is empty."""
+        octets = np.frombuffer(lines.data, np.uint8)
         ends = np.flatnonzero(octets == ord("\n"))
         starts = np.append(0, ends[:-1] + 1)
-        self.lines, self.rest = len(ends), b""
-        if self._schema is not None and len(ends) >= _MIN_LINES_FOR_ARROW:
-            filled = np.flatnonzero(ends > starts)
-            if (octets[starts[filled]] == ord("{")).all() and (ends - starts).max() <= MAX_LINE_BYTES:
-                table = self._by_arrow(data)
-                if table is not None and len(table) == len(filled):
-                    return Chunk(source, flat_columns(table, self.wanted), filled + first_row)
-        chunk = self._by_line(data, source, first_row, max_cells)
-        self.rest = data[ends[self.lines - 1] + 1 :]
-        return chunk
-
-    def _by_arrow(self, data: bytes) -> pa.Table | None:
+        filled = np.flatnonzero(ends > starts)
+        if (octets[starts[filled]] != ord("{")).any() or (ends - starts).max() > MAX_LINE_BYTES:
+            raise pa.ArrowInvalid
         # With no inference, neither deep nesting nor endless new fields reach Arrow's builders.
-        try:
-            table = pyarrow.json.read_json(
-                pa.BufferReader(data),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-                pyarrow.json.ParseOptions(explicit_schema=self._schema, unexpected_field_behavior="error"),
-            )
-            table.validate(full=True)
-        except pa.ArrowException:
-            return None
-        return table
+        table = pyarrow.json.read_json(
+            pa.BufferReader(lines.data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines.data) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=self._schema, unexpected_field_behavior="error"),
+        )
+        table.validate(full=True)
+        if len(table) != len(filled):
+            raise pa.ArrowInvalid
+        return Chunk(lines.source, table_fields(table, self.wanted), lines.rows[filled])
 
-    def _by_line(self, data: bytes, source: str, first_row: int, max_cells: float) -> Chunk:
-        events, flat_events, rows = [], [], []
-        rejected: list[Record] = []
-        names: set[str] = set()
-        wanted: list[str] = []
-        for row, line in enumerate(data.split(b"\n"), first_row):
-            if line.strip():
+    def _by_line(self, lines: Lines) -> Iterator[Chunk]:
+        texts = lines.data.split(b"\n")
+        events, places, rejected = [], [], []
+        for place, text in enumerate(texts):
+            if text.strip():
                 try:
-                    event = _load(line)
-                    flat = _flatten(event) if line.count(b"{") > 1 or b"[" in line else event
+                    events.append(_load(text))
+                    places.append(place)
                 except ValueError as error:
-                    rejected.append(unreadable(source, row, str(error), line))
-                    continue
-                events.append(event)
-                flat_events.append(flat)
-                rows.append(row)
-                if not names.issuperset(flat):
-                    wanted += [name for name in flat if name not in names and self.wanted(name)]
-                    names.update(flat)
-                if len(rows) * len(wanted) > max_cells:
-                    self.lines = row - first_row + 1
-                    break
-        if len(wanted) > MAX_JSON_FIELDS:
-            raise JobError(
-                f"more than {MAX_JSON_FIELDS:,} different fields: name the ones to use under features"
-            )
-        if len(events) >= _MIN_LINES_FOR_ARROW and len(names) <= _MAX_KNOWN_FIELDS:
-            self._learn(events)
-        chunk = Chunk(source, {}, np.array(rows, np.int64), rejected)
-        for name in wanted:
-            cells: list[Any] = [flat.get(name) for flat in flat_events]
-            chunk.columns[name] = column = column_of(cells)
-            if pa.types.is_string(column.type) and _NUMBERS.intersection(map(type, cells)):
-                numbers = [float(cell) if type(cell) in _NUMBERS else None for cell in cells]
-                chunk.numbers[name] = pa.array(numbers)
-        return chunk
+                    rejected.append(unreadable(lines.source, lines.rows[place], str(error), text))
+        if not events:
+            yield Chunk(lines.source, {}, lines.rows[:0], rejected)
+        for fields in dict_fields(events, self.wanted):
+            part, places = places[: fields.size], places[fields.size :]
+            for reason in fields.problems.values():  # It is one line, with too many fields.
+                rejected.append(unreadable(lines.source, lines.rows[part[0]], reason, texts[part.pop()]))
+            columns = {name: cells for name, cells in fields.items() if self.wanted(name) and part}
+            if len(part) == len(events) >= _MIN_LINES_FOR_ARROW and len(fields) <= _MAX_KNOWN_FIELDS:
+                self._learn(events)
+            yield Chunk(lines.source, columns, lines.rows[part], rejected)
+            rejected = []
 
     def _learn(self, events: list[dict[str, Any]]) -> None:
         with suppress(pa.ArrowException, OverflowError, UnicodeError):
@@ -122,6 +114,7 @@ class JsonLines:
 def _load(line: bytes) -> dict[str, Any]:
     if len(line) > MAX_LINE_BYTES:
         raise ValueError(f"the line is longer than {MAX_LINE_BYTES >> 20} MB")
+    too_deep = f"nested more than {MAX_NESTING} levels deep"
     try:
         event = orjson.loads(line)
     except orjson.JSONDecodeError as error:
@@ -129,48 +122,19 @@ def _load(line: bytes) -> dict[str, Any]:
             event = json.loads(line.decode())  # Python's own writer leaves NaN and Infinity.
             orjson.dumps(event)
         except RecursionError:
-            raise ValueError(_TOO_DEEP) from None
+            raise ValueError(too_deep) from None
         except (ValueError, TypeError):
             raise ValueError(f"not JSON: {error.msg} at character {error.pos + 1}") from None
     if not isinstance(event, dict):
         raise ValueError("not a JSON object")
+    if line.count(b"{") + line.count(b"[") > MAX_NESTING and _is_deeper(event, MAX_NESTING):
+        raise ValueError(too_deep)
     return event
 
 
-def _flatten(event: dict[str, Any], prefix: str = "", depth: int = 1) -> dict[str, Any]:
-    if depth > MAX_JSON_DEPTH:
-        raise ValueError(_TOO_DEEP)
-    flat: dict[str, Any] = {}
-    for name, value in event.items():
-        if type(value) is dict:
-            flat |= _flatten(value, f"{prefix}{name}.", depth + 1)
-        else:
-            if type(value) is list:
-                _check_depth(value, depth + 1)
-            flat[prefix + name] = value
-    return flat
-
-
-def _check_depth(items: Any, depth: int) -> None:
-    if depth > MAX_JSON_DEPTH:
-        raise ValueError(_TOO_DEEP)
-    for item in items:
-        if type(item) in (list, dict):
-            _check_depth(item.values() if type(item) is dict else item, depth + 1)
-
-
-def column_of(cells: list[Any]) -> pa.Array:
-    """Cells of one type keep it. Lists and mixtures become text."""
-    kinds = set(map(type, cells)) - {type(None)}
-    if (len(kinds) <= 1 and list not in kinds) or kinds == {int, float}:
-        with suppress(pa.ArrowException, OverflowError):
-            return pa.array(cells)
-    return pa.array([*map(as_text, cells)], pa.string())
-
-
-def as_text(cell: Any) -> str | None:
-    if cell is None or isinstance(cell, str):
-        return cell
-    if isinstance(cell, float):
-        return str(cell).removesuffix(".0")
-    return orjson.dumps(cell, default=str).decode()
+def _is_deeper(value: Any, levels: int) -> bool:
+    if type(value) not in (list, dict):
+        return False
+    return not levels or any(
+        _is_deeper(item, levels - 1) for item in (value.values() if type(value) is dict else value)
+    )

@@ -1,25 +1,26 @@
 """The part that each column plays, and the step from a reader's cells to typed events."""
 
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from operator import itemgetter
+from typing import TypeAlias
 
 import numpy as np
-import orjson
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from isoline.models.monitor.records import Record, plain
+from isoline.models.events.cells import column_of, holds_numbers, text_of
+from isoline.models.events.fields import ROW, SOURCE, Fields, merged
+from isoline.models.events.numbers import Notation, numbers_among, parse_numbers
+from isoline.models.events.times import TIME, parse_times
+from isoline.models.monitor.records import Record
 from isoline.models.monitor.spec import EventSpec
-from isoline.models.monitor.splitting import ROW, SOURCE, rejection
-from isoline.pipeline.errors import shortened
+from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.chunk import Chunk
-from isoline.pipeline.read.jsonlines import as_text
-from isoline.pipeline.read.numbers import Notation, holds_numbers, is_text, parse_numbers, true_rows
-from isoline.pipeline.read.times import parse_times
 
-_NO_LABEL = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL"])
+Decoded: TypeAlias = tuple[pa.RecordBatch, list[Record]]  # the events, and the rows that cannot be read
 
 
 @lru_cache(maxsize=65536)
@@ -49,6 +50,11 @@ class Layout:
 
     @classmethod
     def of(cls, job: Job) -> "Layout":
+        if "%" in (pattern := job.source.time_format or ""):
+            try:
+                parse_times([pattern], "UTC", pattern)
+            except ValueError as error:
+                raise JobError(f"source.time_format: {error}") from None
         notation = {None: Notation.PLAIN, ".": Notation.POINT, ",": Notation.COMMA}[job.source.decimal]
         return cls(job.spec(), notation, job.source.time_format, carry_as_text=job.output.format == "parquet")
 
@@ -87,106 +93,38 @@ class Layout:
             return False
         return not self.is_ignored(name)
 
-    def events(self, chunk: Chunk) -> tuple[pa.RecordBatch, list[Record]]:
-        """Typed columns under the job's names, with `_source` and `_row`, and the rejected rows."""
-        problems: dict[int, str] = {}
-        columns: dict[str, pa.Array] = {}
-        # Sorted, so that the first problem in a row does not depend on the order of the columns.
-        for raw in sorted(chunk.columns):
+    def events(self, chunk: Chunk, is_numeric: Mapping[str, bool] | None = None) -> Decoded:
+        """Typed columns under the job's names, with `_source` and `_row`, and the rejected rows.
+
+        `is_numeric` says, of columns that no sample has settled, whether their text may be read as numbers.
+        """
+        fields, quoted = Fields({}, len(chunk.rows)), set()
+        for raw, cells in chunk.columns.items():
             name = self.name_of(raw)
-            column = self._typed(name, raw, chunk, problems)
-            if column is not None:
-                columns[name] = _merged(columns[name], column) if name in columns else column
-        order = dict.fromkeys([*self.named, *self.numeric, *map(self.name_of, chunk.columns)])
-        columns = {name: columns[name] for name in order if name in columns}
-        size = len(chunk.rows)
-        columns[SOURCE] = pa.DictionaryArray.from_arrays(np.zeros(size, np.int32), [chunk.source])
-        columns[ROW] = pa.array(chunk.rows)
-        batch = pa.record_batch(columns)
-        if not problems:
+            fields[name] = merged(fields[name], cells) if name in fields else cells
+            if not chunk.typed or (is_numeric or {}).get(raw):
+                quoted.add(name)
+        order = dict.fromkeys([*self.named, *self.numeric, *fields])
+        typed = {name: self._typed(name, fields, name in quoted) for name in order if name in fields}
+        source = pa.DictionaryArray.from_arrays(np.zeros(fields.size, np.int32), [chunk.source])
+        fields |= (place := {SOURCE: source, ROW: pa.array(chunk.rows)})
+        batch = pa.record_batch({name: cells for name, cells in typed.items() if cells is not None} | place)
+        if not fields.problems:
             return batch, chunk.rejected
-        rejected = [*chunk.rejected, *_rejections(chunk, problems)]
-        usable = np.delete(np.arange(size), list(problems))
-        return batch.take(usable), sorted(rejected, key=lambda record: record["row"])
+        return batch.take(fields.usable()), sorted(chunk.rejected + fields.rejected(), key=itemgetter("row"))
 
-    def _typed(self, name: str, raw: str, chunk: Chunk, problems: dict[int, str]) -> pa.Array | None:
-        spec, column = self.spec, decoded(chunk.columns[raw])
+    def _typed(self, name: str, fields: Fields, quoted: bool) -> pa.Array | None:
+        spec, cells = self.spec, fields[name]
         if name == spec.key or name in spec.context.categorical:
-            return _tidy(text_of(column))
+            return text_of(cells)
         if name == spec.time:
-            times = parse_times(column, self.time_style, spec.context.timezone)
-            if times.null_count > column.null_count:
-                unusable = true_rows(pc.and_(pc.is_valid(column), pc.is_null(times)))
-                _note(problems, column, unusable, name, "is not a time")
-            return times
+            return pa.array(fields.times(name, spec.context.timezone, self.time_style), TIME)
         if name in self.numeric or name in (spec.features or ()):
-            numbers, unusable = parse_numbers(column, self.numeric.get(name, self.notation))
-            _note(problems, column, unusable, name, "is not a number")
-            return numbers
+            return pa.array(fields.numbers(name, self.numeric.get(name, self.notation)), from_pandas=True)
         if name == spec.label or name in spec.keep:
-            if self.carry_as_text or not holds_numbers(column.type) or pa.types.is_decimal(column.type):
-                column = text_of(column)
-            if name == spec.label and is_text(column):
-                column = _tidy(column)
-                column = pc.if_else(pc.is_in(column, _NO_LABEL), None, column)
-            return column
-        # No sample has shown what this column is: its numbers count, and its text does not.
-        if chunk.typed and not holds_numbers(column.type):
-            return chunk.numbers.get(raw)
-        numbers = parse_numbers(column, self.notation)[0]
-        return numbers if numbers.null_count < len(numbers) else None
-
-
-def decoded(column: pa.Array) -> pa.Array:
-    """The column with any of Arrow's kinds of text as plain `string`."""
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    if pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type):
-        return column.cast(pa.string())
-    return column
-
-
-def text_of(column: pa.Array) -> pa.Array:
-    kind = column.type
-    if is_text(column) or pa.types.is_null(kind) or (holds_numbers(kind) and not pa.types.is_floating(kind)):
-        return column.cast(pa.string())
-    if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):  # Python's types cannot hold them all.
-        return pc.replace_substring(column.cast(pa.string()), " ", "T", max_replacements=1)
-    cells = (
-        cell.decode(errors="backslashreplace") if type(cell) is bytes else cell for cell in column.to_pylist()
-    )
-    return pa.array([as_text(plain(cell)) for cell in cells], pa.string())
-
-
-def _tidy(text: pa.Array) -> pa.Array:
-    """Without the spaces around it, and with accents composed, so that what looks equal is equal."""
-    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        encoded = text.dictionary_encode()
-        composed = [unicodedata.normalize("NFC", cell) for cell in encoded.dictionary.to_pylist()]
-        text = pa.array(composed, pa.string()).take(encoded.indices)
-    return pc.utf8_trim_whitespace(text)
-
-
-def _merged(first: pa.Array, second: pa.Array) -> pa.Array:
-    """Two spellings of one field, as JSON lines may have."""
-    if first.type != second.type:
-        first, second = text_of(first), text_of(second)
-    return pc.coalesce(first, second)
-
-
-def _note(problems: dict[int, str], column: pa.Array, rows: np.ndarray, name: str, fault: str) -> None:
-    if len(rows):
-        for row, cell in zip(rows.tolist(), text_of(column.take(rows)).to_pylist(), strict=True):
-            problems.setdefault(row, f"{name}: '{shortened(cell or '')}' {fault}")
-
-
-def _rejections(chunk: Chunk, problems: dict[int, str]) -> list[Record]:
-    rows = list(problems)
-    cells = {
-        name: text_of(decoded(chunk.columns[name].take(rows))).to_pylist() for name in sorted(chunk.columns)
-    }
-    records = []
-    for index, (row, reason) in enumerate(problems.items()):
-        content = {name: column[index] for name, column in cells.items() if column[index] is not None}
-        records.append(rejection(chunk.source, int(chunk.rows[row]), reason, orjson.dumps(content).decode()))
-    return records
+            kind = (column := column_of(cells)).type
+            stays = holds_numbers(kind) and not pa.types.is_decimal(kind) and not self.carry_as_text
+            return column if stays else text_of(column)
+        # No sample has shown what this column is: its numbers count, and its other cells do not.
+        numbers = parse_numbers(cells, self.notation)[0] if quoted else numbers_among(cells)
+        return None if numbers is None or np.isnan(numbers).all() else pa.array(numbers, from_pandas=True)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from isoline.models.events.cells import column_of, holds_numbers, text_of
+from isoline.models.events.fields import Wanted
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.source import Source
-from isoline.pipeline.read.chunk import Chunk, Wanted
+from isoline.pipeline.read.chunk import Chunk
 from isoline.pipeline.read.files import Part, read_part
-from isoline.pipeline.read.layout import Layout, decoded, folded, text_of
-from isoline.pipeline.read.numbers import holds_numbers
+from isoline.pipeline.read.layout import Layout, folded
 
 _FILES = 16
 _ROWS = 2000
@@ -57,7 +58,7 @@ def _first_chunks(parts: list[Part], source: Source, wanted: Wanted) -> Iterator
             unreadable = unreadable or next(iter(chunk.rejected), None)
             if len(chunk.rows):
                 size = min(_ROWS, _CELLS // (len(chunk.columns) or 1))
-                columns = {name: decoded(column[:size]) for name, column in chunk.columns.items()}
+                columns = {name: column_of(column[:size]) for name, column in chunk.columns.items()}
                 found = True
                 yield Chunk(chunk.source, columns, chunk.rows[:size], typed=chunk.typed)
                 break

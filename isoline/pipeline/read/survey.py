@@ -8,14 +8,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from isoline.models.events.cells import Cells, is_text
+from isoline.models.events.numbers import Notation, parse_numbers
 from isoline.pipeline.errors import JobError, did_you_mean, listed, shortened
 from isoline.pipeline.job.job import Job
 from isoline.pipeline.job.source import Source
 from isoline.pipeline.read import guess
 from isoline.pipeline.read.datasets import TARGET, target_is_a_class
 from isoline.pipeline.read.files import Part, find_parts, read_part
-from isoline.pipeline.read.layout import Layout, decoded, folded
-from isoline.pipeline.read.numbers import Notation, is_text, parse_numbers
+from isoline.pipeline.read.layout import Layout, folded
 from isoline.pipeline.read.sample import FirstRows, take_sample
 
 
@@ -28,10 +29,10 @@ class Survey:
     doubts: dict[str, str]  # features that seem to be a "time", "counter", "id" or "label"
 
 
-def survey(job: Job) -> Survey:
+def survey(job: Job, parts: list[Part] | None = None) -> Survey:
     """Raises `JobError` if the files are missing, are ambiguous, or lack a column that the job names."""
     source, layout = job.source, Layout.of(job)
-    parts = find_parts(source)
+    parts = parts or find_parts(source)
     unclaimed = job.label is None and TARGET not in (*layout.named, *job.ignore)
     if source.dataset and unclaimed and target_is_a_class(source.dataset):
         layout = _with_spec(layout, label=TARGET)
@@ -42,10 +43,9 @@ def survey(job: Job) -> Survey:
     _check_features(layout, sample, parts[0])
     _check_directions(job, layout)
     if (time := layout.spec.time) in sample.cells:
-        further = _cells_of(time, parts, source, layout)
-        layout = replace(
-            layout, time_style=guess.time_style(time, sample.cells[time], source.time_format, further)
-        )
+        further, typed = _cells_of(time, parts, source, layout), all(part.format != "csv" for part in parts)
+        style = guess.time_style(time, sample.cells[time], source.time_format, further, typed)
+        layout = replace(layout, time_style=style)
     if all(part.format != "jsonl" for part in parts):
         layout = replace(layout, carry_as_text=False)
     return Survey(source, parts, layout, sample, _doubts(layout, sample))
@@ -73,7 +73,11 @@ def _check_names(layout: Layout, sample: FirstRows, parts: list[Part], source: S
     settings |= {"features": spec.features or (), "categorical": spec.context.categorical}
     for setting, names in settings.items():
         for name in names:
-            if name and name not in sample.names and not _appears_later(name, parts, source, layout):
+            if (
+                name
+                and name not in sample.names
+                and next(_cells_of(name, parts, source, layout), None) is None
+            ):
                 raise _no_such_column(setting, name, sample.names, parts[0])
     # Ignoring a column that is not there does no harm, unless it is a slip for one that is.
     others = [name for name in sample.names if name not in layout.named and not layout.is_ignored(name)]
@@ -90,19 +94,13 @@ def _no_such_column(setting: str, name: str, columns: list[str], part: Part) -> 
     return JobError(f"{setting}: {part.name} has no column '{shortened(name)}'; {advice}")
 
 
-def _appears_later(name: str, parts: list[Part], source: Source, layout: Layout) -> bool:
+def _cells_of(name: str, parts: list[Part], source: Source, layout: Layout) -> Iterator[Cells]:
     """A JSON field may first appear on any line, and a column in any file."""
     for part in parts:
-        chunks = read_part(part, source, lambda column: layout.name_of(column) == name)
-        if any(chunk.columns for chunk in islice(chunks, None if part.format == "jsonl" else 1)):
-            return True
-    return False
-
-
-def _cells_of(name: str, parts: list[Part], source: Source, layout: Layout) -> Iterator[pa.Array]:
-    for part in parts:
         for chunk in read_part(part, source, lambda column: layout.name_of(column) == name):
-            yield from map(decoded, chunk.columns.values())
+            if not chunk.columns and part.format != "jsonl":
+                break
+            yield from chunk.columns.values()
 
 
 def _with_columns(layout: Layout, sample: FirstRows, find_notation: bool) -> Layout:

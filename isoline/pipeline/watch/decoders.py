@@ -1,21 +1,14 @@
 """From lines to events. What the start of the input showed about its columns is saved with the checkpoint."""
 
-import tempfile
 from collections.abc import Iterator
 from dataclasses import astuple
-from pathlib import Path
 
 from isoline.models.state import State
-from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.job import Job
-from isoline.pipeline.limits import MAX_JSON_FIELDS
-from isoline.pipeline.read.chunk import Chunk
 from isoline.pipeline.read.delimited import CsvParser
 from isoline.pipeline.read.dialect import Dialect, find_dialect
-from isoline.pipeline.read.guess import values_of
 from isoline.pipeline.read.layout import Layout
 from isoline.pipeline.read.live import Decoded, JsonDecoder, Lines
-from isoline.pipeline.read.numbers import is_text, parse_numbers
 
 _SAMPLE_BYTES = 128 << 10
 
@@ -25,12 +18,11 @@ class Decoder:
 
     def __init__(self, job: Job, is_csv: bool, state: State | None) -> None:
         self.layout, self.doubts = Layout.of(job), dict[str, str]()
-        self._job, self._json = job, None if is_csv else JsonDecoder(self.layout)
+        self._job, state = job, state or {}
+        self._json = None if is_csv else JsonDecoder(self.layout, state.get("fields", ()))
         self._parser: CsvParser | None = None
-        state = state or {}
         self._head: bytes = state.get("head", b"")
         self._sample: bytes = state.get("sample", b"")
-        self._starts_with_number: dict[str, bool] = dict(state.get("fields", ()))
         if self._sample:
             self._survey(state["source"])
         if "dialect" in state:
@@ -41,7 +33,7 @@ class Decoder:
         if self._job.source.encoding != "utf-8" or not (self._json or lines.data.isascii()):
             lines = lines._replace(data=lines.data.decode(self._job.source.encoding, "replace").encode())
         if self._json is not None:
-            yield from map(self.layout.events, map(self._with_quoted_numbers, self._json.chunks(lines)))
+            yield from self._json.decode(lines)
             return
         lines = lines._replace(data=lines.data.replace(b"\r", b"\n"))
         if lines.rows[0] == 1:  # a new file, with a header of its own
@@ -58,24 +50,12 @@ class Decoder:
 
     def get_state(self) -> State:
         if self._json is not None:
-            return {"fields": [*self._starts_with_number.items()]}
+            return {"fields": [*self._json.is_numeric.items()]}
         source = self._parser.source if self._parser else ""
         state: State = {"head": self._head, "sample": self._sample, "source": source}
         if parser := self._parser:
             state |= {"dialect": astuple(parser.dialect), "row": parser.row, "unfinished": parser.unfinished}
         return state
-
-    def _with_quoted_numbers(self, chunk: Chunk) -> Chunk:
-        """A field's first value tells whether its text is numbers, or ids that may happen to be digits."""
-        known, notation = self._starts_with_number, self.layout.notation
-        for name, column in chunk.columns.items():
-            if name in self.layout.named:
-                continue
-            if name not in known and len(known) < MAX_JSON_FIELDS and len(values := values_of(column)):
-                known[name] = not len(parse_numbers(values[:1], notation)[1])
-            if known.get(name) and is_text(column):
-                chunk.numbers[name] = parse_numbers(column, notation)[0]
-        return chunk
 
     def _after_header(self, lines: Lines) -> bytes:
         """Gather the start of a file until it has a row under its header."""
@@ -94,14 +74,11 @@ class Decoder:
 
     def _survey(self, name: str) -> None:
         """Settle the columns as `run` would. The sample is kept, so that a restart settles them alike."""
+        from isoline.pipeline.read.files import Part
         from isoline.pipeline.read.survey import survey
 
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "sample.csv")
-            path.write_bytes(self._sample)
-            source = self._job.source.model_copy(update={"path": (str(path),), "encoding": "utf-8"})
-            try:
-                found = survey(self._job.model_copy(update={"source": source}))
-            except JobError as error:
-                raise JobError(str(error).replace(str(path), name)) from None
+        source = self._job.source.model_copy(update={"encoding": "utf-8"})
+        found = survey(
+            self._job.model_copy(update={"source": source}), [Part(name, "csv", content=self._sample)]
+        )
         self.layout, self.doubts = found.layout, found.doubts

@@ -1,19 +1,29 @@
-"""Times from a column of any type. Other spellings are rewritten as ISO 8601, which DuckDB then reads."""
+"""The one rule for times. Other spellings are rewritten as ISO 8601, which Arrow or DuckDB then reads."""
 
+import re
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from isoline.models.monitor.records import EARLIEST, LATEST, TIME
-from isoline.pipeline import sql
-from isoline.pipeline.errors import JobError
-from isoline.pipeline.read.numbers import Notation, holds_numbers, is_text, parse_numbers, without_missing
+from isoline.kernels.arrays import Integers
+from isoline.models import sql
+from isoline.models.events.cells import Cells, cast, column_of, holds_numbers, is_missing, is_text
+from isoline.models.events.numbers import parse_numbers
+
+TIME = pa.timestamp("us", "UTC")
+NO_TIME = int(np.iinfo(np.int64).min)  # NaT's value
+EARLIEST, LATEST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6  # the years 1 to 9999
 
 # Only ever detected: a job's time_format names the others.
 EPOCH, COMPACT = "epoch", "compact"
 
+_1970, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_STRICT_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
 _SHORT = r"(\d{1,2})"
 _DAY_MONTH = rf"^{_SHORT}[./-]{_SHORT}[./-]"
 _REWRITES = {
@@ -59,45 +69,86 @@ _MICROS_PER_UNIT = {"epoch-seconds": 1e6, "epoch-milliseconds": 1e3, "spreadshee
 _SPREADSHEET_DAYS_TO_1970 = 25569
 
 
-def parse_times(column: pa.Array, style: str | None, zone: str) -> pa.Array:
-    """Timestamps in UTC, with null for a missing or unusable cell. A time with no zone is in `zone`.
+def to_microseconds(value: Any, zone: tzinfo) -> int:
+    """Epoch microseconds of one time, or NO_TIME if it is missing. A time without a zone is in `zone`."""
+    micros = _usual_time(value, zone)
+    if micros is None:
+        micros = NO_TIME if is_missing(value) else int(parse_times(column_of([value]), str(zone))[0])
+        if micros == NO_TIME and not is_missing(value):
+            raise ValueError(
+                f"{value!r:.80} is not a time: give a datetime, ISO 8601 text or an epoch number"
+            )
+    return micros
 
-    With no `style`, a cell may be ISO 8601 or an epoch number.
+
+def _usual_time(value: Any, zone: tzinfo) -> int | None:
+    """A quicker way for the usual forms, since Arrow is slow on a single cell."""
+    if isinstance(value, int | float):
+        size = abs(value)
+        return (
+            round(value * (10**6 if size <= 2e10 else 1000 if size <= 2e13 else 1)) if size <= 2e16 else None
+        )
+    if isinstance(value, str) and _STRICT_ISO.fullmatch(value):
+        with suppress(ValueError):
+            value = datetime.fromisoformat(value)
+    elif isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    if isinstance(value, datetime) and value == value:
+        return ((value if value.tzinfo else value.replace(tzinfo=zone)) - _1970) // _MICROSECOND
+    return getattr(value, "micros", None)  # as Beam's Timestamp has
+
+
+def parse_times(cells: Cells, zone: str, style: str | None = None) -> Integers:
+    """Epoch microseconds, with NO_TIME for a missing or unusable cell. A time with no zone is in `zone`.
+
+    With no `style`, text may be ISO 8601, a date in words or an epoch number.
     """
-    times = _parsed(column, style, zone)
-    micros = times.view(pa.int64())
-    in_range = pc.and_(pc.greater_equal(micros, EARLIEST), pc.less(micros, LATEST))
-    return pc.if_else(in_range, times, None) if in_range.false_count else times
+    if not isinstance(cells, pa.Array) and style is None and (len(cells) < 16 or _holds_objects(cells)):
+        local = ZoneInfo(zone)
+        usual = [_usual_time(cell, local) for cell in cells]
+        micros = np.array([each or 0 for each in usual], np.int64)
+        if others := [row for row, each in enumerate(usual) if each is None]:
+            micros[others] = parse_times(column_of([cells[row] for row in others]), zone)
+    else:
+        times = _parsed(column_of(cells), zone, style).view(pa.int64())
+        micros = (times.fill_null(NO_TIME) if times.null_count else times).to_numpy()
+    outside = (micros < EARLIEST) | (micros >= LATEST)
+    return np.where(outside, NO_TIME, micros) if outside.any() else micros
 
 
-def _parsed(column: pa.Array, style: str | None, zone: str) -> pa.Array:
-    if pa.types.is_date(column.type):
-        column = column.cast(pa.timestamp("us"), safe=False)
-    if pa.types.is_timestamp(column.type):
+def _holds_objects(cells: Cells) -> bool:
+    return not set(map(type, cells)) <= {str, int, float}
+
+
+def _parsed(column: pa.Array, zone: str, style: str | None) -> pa.Array:
+    if pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
         return _in_utc(column, zone)
     if pa.types.is_duration(column.type):
         return column.cast(pa.duration("us"), safe=False).view(TIME)
-    if style == EPOCH or style in _MICROS_PER_UNIT or (style is None and holds_numbers(column.type)):
-        return _from_numbers(column, style or EPOCH, zone)
     if not (is_text(column) or holds_numbers(column.type)):
         return pa.nulls(len(column), TIME)
-    times = _from_text(column.cast(pa.string()), style or "iso", zone)
+    if style is None and is_text(column):
+        with suppress(pa.ArrowInvalid):
+            column = cast(column, pa.float64())
+    if style == EPOCH or style in _MICROS_PER_UNIT or (style is None and not is_text(column)):
+        return _from_numbers(column, zone, style or EPOCH)
+    times = _from_text(column.cast(pa.string()), zone, style or "iso")
     if style is None and times.null_count > column.null_count:
-        times = pc.coalesce(times, _from_numbers(column, EPOCH, zone))
+        times = pc.coalesce(times, _from_numbers(column, zone, EPOCH))
     return times
 
 
 def _in_utc(times: pa.Array, zone: str) -> pa.Array:
-    times = times.cast(pa.timestamp("us", times.type.tz), safe=False)
+    """As in Python, a time that a change of the clocks skips or repeats has the offset from before it."""
+    times = times.cast(pa.timestamp("us", getattr(times.type, "tz", None)), safe=False)
     if times.type.tz is None and zone != "UTC":
-        times = pc.assume_timezone(times, zone, ambiguous="earliest", nonexistent="latest")
+        before = pc.assume_timezone(times, zone, ambiguous="earliest", nonexistent="earliest")
+        times = pc.add(before, pc.subtract(times, pc.local_timestamp(before)))
     return times.view(TIME)
 
 
-def _from_numbers(column: pa.Array, style: str, zone: str) -> pa.Array:
-    if is_text(column):
-        column = pc.replace_substring(column, ",", ".")
-    numbers = parse_numbers(column, Notation.PLAIN)[0].to_numpy(zero_copy_only=False)
+def _from_numbers(column: pa.Array, zone: str, style: str) -> pa.Array:
+    numbers = parse_numbers(pc.replace_substring(column, ",", ".") if is_text(column) else column)[0]
     if style == EPOCH:
         # Seconds, milliseconds, microseconds or nanoseconds: whichever gives a year before 2600.
         size = np.abs(numbers)
@@ -111,16 +162,15 @@ def _from_numbers(column: pa.Array, style: str, zone: str) -> pa.Array:
     return _in_utc(times, zone if style == "spreadsheet" else "UTC")
 
 
-def _from_text(text: pa.Array, style: str, zone: str) -> pa.Array:
+def _from_text(text: pa.Array, zone: str, style: str) -> pa.Array:
     if "%" in style:
-        return _by_pattern(without_missing(text), [style], zone)
+        return _by_pattern(pc.utf8_trim_whitespace(text), [style], zone)
     if style != "iso":
         text = _rewritten(pc.utf8_trim_whitespace(text), _REWRITES[style])
     for kind in pa.timestamp("us"), TIME:
         with suppress(pa.ArrowInvalid):
-            text[:64].cast(kind)  # A cast is slow to fail, so try a few first.
-            return _in_utc(text.cast(kind), zone)
-    text = _with_offsets(_rewritten(without_missing(text), _LOOSE_ISO))
+            return _in_utc(cast(text, kind), zone)
+    text = _with_offsets(_rewritten(pc.utf8_trim_whitespace(text), _LOOSE_ISO))
     iso = r"CASE WHEN regexp_matches(text, '^\d{4}-') THEN epoch_us(TRY_CAST(text AS TIMESTAMPTZ)) END"
     clock = sql.evaluate(iso, text=text).view(pa.timestamp("us"))
     has_zone = pc.match_substring_regex(text, r":\d\d(\.\d*)?\s*[A-Za-z+-]")
@@ -143,14 +193,9 @@ def _with_offsets(text: pa.Array) -> pa.Array:
 
 
 def _by_pattern(text: pa.Array, patterns: list[str], zone: str) -> pa.Array:
-    import duckdb
-
     parsed = f"try_strptime(text, [{', '.join(map(sql.literal, patterns))}])"
     # %Y also takes two digits, which nobody means as the first century.
-    try:
-        micros = sql.evaluate(f"CASE WHEN year({parsed}) >= 1000 THEN epoch_us({parsed}) END", text=text)
-    except duckdb.Error as error:
-        raise JobError(f"source.time_format: {str(error).splitlines()[0]}") from None
+    micros = sql.evaluate(f"CASE WHEN year({parsed}) >= 1000 THEN epoch_us({parsed}) END", text=text)
     return _in_utc(micros.view(pa.timestamp("us")), "UTC" if "%z" in patterns[0].lower() else zone)
 
 

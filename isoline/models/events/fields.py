@@ -1,0 +1,160 @@
+"""Some events as named columns, with nested fields under dotted names, and the rows that cannot be used."""
+
+import hashlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from isoline.kernels.arrays import Floats, Integers
+from isoline.models.events.cells import Cells, is_missing, plain, text_of
+from isoline.models.events.numbers import Notation, parse_numbers
+from isoline.models.events.times import NO_TIME, parse_times
+
+Wanted: TypeAlias = Callable[[str], bool]  # whether the field of this name is of any use
+Dicts: TypeAlias = Sequence[Mapping[str, Any]]
+
+SOURCE, ROW = "_source", "_row"  # the fields that say where an event came from
+MAX_NESTING = 32
+MAX_FIELDS = 2_000
+_MAX_CELLS = 5_000_000
+
+
+class Fields(dict[str, Cells]):
+    """A field that no event has is a column of nulls. `problems` has the first reason to reject each row."""
+
+    def __init__(self, cells: Mapping[str, Cells], size: int) -> None:
+        super().__init__(cells)
+        self.size = size
+        self.problems: dict[int, str] = {}
+
+    def __missing__(self, name: str) -> Cells:
+        return pa.nulls(self.size)
+
+    def numbers(self, name: str, notation: Notation = Notation.PLAIN) -> Floats:
+        values, unusable = parse_numbers(self[name], notation)
+        for row, cell in self._texts(name, unusable).items():
+            self.problems.setdefault(row, f"{name}: {cell!r:.80} is not a number")
+        return values
+
+    def times(self, name: str, zone: str, style: str | None = None) -> Integers:
+        micros = parse_times(self[name], zone, style)
+        for row, cell in self._texts(name, np.flatnonzero(micros == NO_TIME)).items():
+            fault = "the time is missing" if is_missing(cell) else f"{cell!r:.80} is not a time"
+            self.problems.setdefault(row, f"{name}: {fault}")
+        return micros
+
+    def reject(self, unusable: np.ndarray, reason: str) -> None:
+        for row in np.flatnonzero(unusable).tolist():
+            self.problems.setdefault(row, reason)
+
+    def usable(self) -> Integers:
+        return np.delete(np.arange(self.size), list(self.problems))
+
+    def rejected(self) -> list[dict[str, Any]]:
+        """The cells are given as text and by name, since a column's type and place depend on other rows."""
+        rows = np.array(sorted(self.problems), np.int64)
+        texts = {name: self._texts(name, rows) for name in sorted({*self, SOURCE, ROW})} if len(rows) else {}
+        records = []
+        for row in rows.tolist():
+            event = {name: column[row] for name, column in texts.items() if column[row] is not None}
+            source, place = event.pop(SOURCE, None), event.pop(ROW, "")
+            text = orjson.dumps(event).decode()
+            records.append(
+                rejection(source, int(place) if place.isdecimal() else None, self.problems[row], text)
+            )
+        return records
+
+    def _texts(self, name: str, rows: Integers) -> dict[int, Any]:
+        if not len(rows):
+            return {}
+        cells = self[name]
+        chosen = cells.take(rows) if isinstance(cells, pa.Array) else [cells[row] for row in rows]
+        return dict(zip(rows.tolist(), text_of(chosen).tolist(), strict=True))
+
+
+def rejection(source: str | None, row: int | None, reason: str, text: str) -> dict[str, Any]:
+    """The record of an unusable row, whose content is `text`."""
+    digest = hashlib.blake2b(repr((source, row, text)).encode(), digest_size=12).hexdigest()
+    return {"id": digest, "source": source, "row": row, "reason": reason, "record": text}
+
+
+def table_fields(table: pa.Table | pa.RecordBatch, wanted: Wanted = lambda _: True) -> Fields:
+    table = pa.table(table) if isinstance(table, pa.RecordBatch) else table
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    cells = {
+        name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if wanted(name)
+    }
+    return Fields(cells, len(table))
+
+
+def dict_fields(events: Dicts, wanted: Wanted, whole: Collection[str] = ()) -> Iterator[Fields]:
+    """The events in order, in as many parts as it takes: those with fields of their own make a huge table.
+
+    Fields that are not `wanted` are left out only if there are too many. An object that is named in `whole`
+    is a field too, beside the fields in it.
+    """
+    if not events:
+        return
+    if (cells := _columns(events, wanted, whole, "", 1)) is not None:
+        yield Fields(cells, len(events))
+    elif len(events) > 1:
+        yield from dict_fields(events[: len(events) // 2], wanted, whole)
+        yield from dict_fields(events[len(events) // 2 :], wanted, whole)
+    else:
+        fields = Fields({name: [events[0].get(name)] for name in (SOURCE, ROW)}, 1)
+        fields.problems[0] = f"the row has more than {MAX_FIELDS:,} fields: name some under features"
+        yield fields
+
+
+def _columns(
+    events: Dicts, wanted: Wanted, whole: Collection[str], prefix: str, depth: int
+) -> dict[str, Cells] | None:
+    """None if there would be too many."""
+    names, columns = [*events[0]], None
+    if (
+        1 < len(names) <= MAX_FIELDS
+        and {*map(type, events)} == {dict}
+        and {*map(len, events)} == {len(names)}
+    ):
+        with suppress(KeyError):
+            columns = [[*map(itemgetter(name), events)] for name in names]
+    most = min(MAX_FIELDS, _MAX_CELLS // len(events))
+    if columns is None:
+        names = [*dict.fromkeys(chain.from_iterable(events))]
+        if len(names) > most:
+            objects = {name for event in events for name, cell in event.items() if isinstance(cell, dict)}
+            if len(names := [name for name in names if name in objects or wanted(f"{prefix}{name}")]) > most:
+                return None
+        columns = [[event.get(name) for event in events] for name in names]
+    fields: dict[str, Cells] = {}
+    for name, column in zip(names, columns, strict=True):
+        path, found = plain(f"{prefix}{name}"), {}
+        if depth < MAX_NESTING and any(issubclass(kind, dict) for kind in {*map(type, column)}):
+            inner = [cell if isinstance(cell, dict) else {} for cell in column]
+            nested = _columns(inner, wanted, whole, f"{path}.", depth + 1)
+            if nested is None or len(fields) + len(nested) > most:
+                return None
+            found = nested
+            column = (
+                column if path in whole else [None if isinstance(cell, dict) else cell for cell in column]
+            )
+        if not found or any(cell is not None for cell in column):
+            found[path] = column
+        for path, cells in found.items():  # One event may spell as "a.b" what another nests.
+            fields[path] = merged(fields[path], cells) if path in fields else cells
+    return fields
+
+
+def merged(first: Cells, second: Cells) -> list[Any]:
+    """Two spellings of one field."""
+    listed = (cells.tolist() if isinstance(cells, pa.Array) else cells for cells in (first, second))
+    return [other if cell is None else cell for cell, other in zip(*listed, strict=True)]
