@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from isoline.models.events.keys import MAX_KEY_LENGTH, join_key, key_fields
 from isoline.models.monitor.spec import MonitorSpec, RunOptions
-from isoline.models.monitor.splitting import split_events
+from isoline.models.monitor.splitting import Splitter, split_events
 from isoline.models.options import MAX_FEATURES
 
 NOON = 1_700_049_600  # 2023-11-15T12:00:00Z
@@ -51,6 +52,7 @@ def test_named_features_are_read_from_text():
     [
         ({"k": None}, "k: the key is missing"),
         ({"k": ""}, "k: the key is missing"),
+        ({"k": "x" * (MAX_KEY_LENGTH + 1)}, "k: the key has more than 4,096 characters"),
         ({"t": None}, "t: the time is missing"),
         ({"t": "yesterday"}, "t: 'yesterday' is not a time"),
         ({"t": 1e30}, "is not a time"),
@@ -146,3 +148,31 @@ def test_every_row_is_kept_or_rejected_whatever_batch_it_is_in(events, features,
 def test_contradictory_settings_are_refused(model, fields, message):
     with pytest.raises(ValueError, match=message):
         model(**fields)
+
+
+@pytest.mark.parametrize("form", [list, pa.RecordBatch.from_pylist])
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(rows=st.lists(st.tuples(*[st.none() | st.text("a|\\", max_size=3)] * 3), min_size=1, max_size=12))
+def test_each_combination_of_key_columns_is_a_key_that_gives_them_back(form, rows):
+    columns = ("host", "disk", "metric")
+    events = [dict(zip(columns, row, strict=True)) | {"x": i} for i, row in enumerate(rows)]
+    blocks, rejected = split_events(MonitorSpec(key=columns), form(events))
+    expected = {}
+    for i, row in enumerate(rows):
+        if any(row):
+            expected.setdefault(tuple(cell or "" for cell in row), []).append({"x": i})
+    assert {
+        tuple(key_fields(columns, key).values()): cells for key, cells in cells_by_key(blocks).items()
+    } == expected
+    assert set(blocks) == set(map(join_key, expected))
+    assert [record["reason"] for record in rejected] == ["host, disk, metric: the key is missing"] * sum(
+        not any(row) for row in rows
+    )
+
+
+def test_mixed_blocks_keep_the_order_of_events_and_list_only_keys_that_have_one():
+    splitter = Splitter(MonitorSpec(key="k"))
+    splitter.add([{"k": "b", "x": 1}, {"k": "bad", "x": math.inf}, {"k": "a", "x": 2}])
+    splitter.add([{"k": " b", "x": 3}])
+    keys, ((block, codes),) = splitter.take_mixed()
+    assert (keys, codes.tolist(), block.rows.values.ravel().tolist()) == (["b", "a"], [0, 1, 0], [1, 2, 3])

@@ -1,7 +1,7 @@
 """From events, as dicts or an Arrow batch, to a block for each key and a record for each unusable row."""
 
 from itertools import groupby, pairwise
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ from isoline.kernels.arrays import Integers
 from isoline.models.events.blocks import STAMP, Block, Column, join, objects
 from isoline.models.events.cells import Cells, distinct, holds_numbers, label_signs, plain
 from isoline.models.events.fields import ROW, SOURCE, Dicts, Fields, dict_fields, table_fields
+from isoline.models.events.keys import read_keys
 from isoline.models.events.numbers import numbers_among
 from isoline.models.events.rows import Rows
 from isoline.models.monitor.records import Record, carried_name
@@ -37,7 +38,8 @@ class Splitter:
         self.size = 0  # about the number of values that are held
         self._codes: dict[str, int] = {}
         self._pending: list[tuple[Block, Integers]] = []
-        self._roles = {spec.key, spec.time, spec.label, SOURCE, ROW, *spec.keep, *spec.context.categorical}
+        self._roles = {*spec.key_columns, spec.time, spec.label, SOURCE, ROW, *spec.keep}
+        self._roles.update(spec.context.categorical)
         self._unused = tuple(f"{name}." for name in (*spec.keep, *spec.ignore))
 
     def add(self, events: Events, stamps: Integers | None = None) -> list[Record]:
@@ -48,7 +50,7 @@ class Splitter:
         rejected = []
         for fields in parts if len(events) else ():
             block = Block(self._rows(fields), self._carried(fields))
-            keys, codes = self._keys(fields)
+            keys, codes = read_keys(fields, self.spec.key_columns)
             if stamps is not None:
                 block.carried[STAMP], stamps = np.split(stamps, [fields.size])
             if fields.problems:
@@ -89,14 +91,6 @@ class Splitter:
         return name in self._roles or (
             name in features if features else not f"{name}.".startswith(self._unused)
         )
-
-    def _keys(self, fields: Fields) -> tuple[list[Any], Integers]:
-        if not (name := self.spec.key):
-            return [""], np.zeros(fields.size, np.int64)
-        keys, codes = distinct(fields[name])
-        if not all(keys):
-            fields.reject(np.array([not key for key in keys])[codes], f"{name}: the key is missing")
-        return keys, codes
 
     def _rows(self, fields: Fields) -> Rows:
         spec, context = self.spec, self.spec.context

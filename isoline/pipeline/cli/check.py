@@ -52,9 +52,9 @@ def check_job(job: Job, flags: Sequence[str] = ()) -> Iterator[str]:
 def _described(found: Survey) -> Iterator[str]:
     layout, spec = found.layout, found.layout.spec
     yield line("Input", listed((part.name for part in found.parts), 3))
-    for heading, name in ("Key", spec.key), ("Time", spec.time), ("Label", spec.label):
-        if name:
-            yield line(heading, listed([name]))
+    for heading, names in ("Key", spec.key_columns), ("Time", [spec.time]), ("Label", [spec.label]):
+        if any(names):
+            yield line(heading, listed(map(str, names)))
     yield from column_lines([*dict.fromkeys([*layout.features, *spec.context.categorical])], layout.left_out)
     for note in column_notes(layout, found.doubts):
         yield line("Note", note)

@@ -78,7 +78,9 @@ def run(context: typer.Context, job_file: JobFile) -> None:
 def scan(
     files: DataFiles,
     out: Annotated[str, typer.Option(metavar="FOLDER", help="Where the records and the report go.")] = "out",
-    key: Annotated[str | None, typer.Option(metavar="COL", help="One model for each value of it.")] = None,
+    key: Annotated[
+        Columns, typer.Option(metavar="COL", help="One model for each value. May be repeated.")
+    ] = None,
     time: Annotated[str | None, typer.Option(metavar="COL", help="Default: file order.")] = None,
     label: Annotated[str | None, typer.Option(metavar="COL", help="True answers, to rate alarms.")] = None,
     features: Annotated[Columns, typer.Option(metavar="COL,...", help="Default: all numbers.")] = None,

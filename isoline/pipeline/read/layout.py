@@ -62,8 +62,8 @@ class Layout:
     def named(self) -> tuple[str, ...]:
         """The columns that the job asks for."""
         spec = self.spec
-        names = spec.key, spec.time, spec.label, *spec.keep, *spec.context.categorical, *(spec.features or ())
-        return tuple(dict.fromkeys(name for name in names if name is not None))
+        names = *spec.key_columns, spec.time, spec.label, *spec.keep, *spec.context.categorical
+        return tuple(dict.fromkeys(name for name in (*names, *(spec.features or ())) if name is not None))
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -115,7 +115,7 @@ class Layout:
 
     def _typed(self, name: str, fields: Fields, quoted: bool) -> pa.Array | None:
         spec, cells = self.spec, fields[name]
-        if name == spec.key or name in spec.context.categorical:
+        if name in spec.key_columns or name in spec.context.categorical:
             return text_of(cells)
         if name == spec.time:
             return pa.array(fields.times(name, spec.context.timezone, self.time_style), TIME)

@@ -69,7 +69,7 @@ def _with_nested(keep: tuple[str, ...], names: list[str]) -> tuple[str, ...]:
 
 def _check_names(layout: Layout, sample: FirstRows, parts: list[Part], source: Source) -> None:
     spec = layout.spec
-    settings = {"key": [spec.key], "time": [spec.time], "label": [spec.label], "keep": spec.keep}
+    settings = {"key": spec.key_columns, "time": [spec.time], "label": [spec.label], "keep": spec.keep}
     settings |= {"features": spec.features or (), "categorical": spec.context.categorical}
     for setting, names in settings.items():
         for name in names:
