@@ -1,5 +1,6 @@
 """A growing file through every kind of rotation."""
 
+import gzip
 import os
 import shutil
 from pathlib import Path
@@ -46,20 +47,29 @@ class Log:
         shutil.copy2(self.path, self._make_room())
         os.truncate(self.path, 0)
 
+    def compress(self, keep_date=True):
+        for path in list(self.path.parent.glob("app.log.*[0-9]")):
+            Path(f"{path}.gz").write_bytes(gzip.compress(path.read_bytes()))
+            os.utime(f"{path}.gz", (path.stat().st_mtime if keep_date else 2e9 + len(self.written) + 1,) * 2)
+            path.unlink()
+
     def _make_room(self):
         for number in range(len(list(self.path.parent.iterdir())) - 1, 0, -1):
-            os.rename(f"{self.path}.{number}", f"{self.path}.{number + 1}")
+            (old,) = (path for end in ("", ".gz") if (path := Path(f"{self.path}.{number}{end}")).exists())
+            old.rename(str(old).replace(f"log.{number}", f"log.{number + 1}"))
         return f"{self.path}.1"
 
 
-@settings(max_examples=150, deadline=None, derandomize=True, database=None)
-@given(st.sampled_from(["rename", "copy_and_truncate"]), st.lists(st.sampled_from("wrsR"), max_size=14))
+@settings(max_examples=400, deadline=None, derandomize=True, database=None)
+@given(st.sampled_from(["rename", "copy_and_truncate"]), st.lists(st.sampled_from("wrsRz"), max_size=14))
 def test_every_line_is_read_once_and_in_order(tmp_path_factory, rotation, actions):
     log = Log(tmp_path_factory.mktemp("log"))
     log.write()
     log.read()
     for action in actions:
-        {"w": log.write, "r": log.read, "s": log.restart, "R": getattr(log, rotation)}[action]()
+        {"w": log.write, "r": log.read, "s": log.restart, "R": getattr(log, rotation), "z": log.compress}[
+            action
+        ]()
     log.write()
     log.read()
     log.reader.close()
@@ -82,6 +92,33 @@ def test_a_writer_may_go_on_in_the_renamed_file_for_a_while(log):
     log.write()
     log.read()
     assert log.seen == log.written
+
+
+def test_a_file_that_was_read_is_not_read_again_when_it_is_compressed_later(log):
+    log.rename()
+    log.write()
+    log.read()
+    log.compress(keep_date=False)
+    log.rename()
+    log.write()
+    log.restart()
+    log.read()
+    assert log.seen == log.written
+
+
+def test_a_damaged_archive_is_reported_and_the_next_file_read(log, caplog):
+    log.rename()
+    log.write()
+    log.rename()
+    log.compress()
+    archive = Path(f"{log.path}.1.gz")
+    date = archive.stat().st_mtime
+    os.truncate(archive, 12)
+    os.utime(archive, (date, date))
+    log.write()
+    log.restart()
+    log.read()
+    assert log.seen == log.written[:3] + log.written[6:] and "app.log.1.gz is damaged" in caplog.text
 
 
 def test_a_file_replaced_by_a_longer_copy_is_not_read_again(log):

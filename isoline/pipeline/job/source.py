@@ -63,6 +63,9 @@ class PubSubSource(Section):
     time_attribute: Text | None = Field(
         default=None, description="The attribute that drives the watermark. Default: the publish time."
     )
+    id_attribute: Text | None = Field(
+        default=None, description="Dataflow: an attribute that is unique to each event, to drop retries by."
+    )
 
 
 def _duration(text: object) -> str:

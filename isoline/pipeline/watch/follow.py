@@ -3,38 +3,39 @@
 A file is known by the last bytes that were read from it, since names move and inode numbers are reused.
 """
 
-import glob
 import logging
 import os
-import re
 import time
+import zlib
 from contextlib import suppress
-from io import FileIO
 from pathlib import Path
 
 from isoline.models.state import State
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.read.live import Lines
 from isoline.pipeline.watch.inputs import LineCutter
+from isoline.pipeline.watch.rotated import LogFile, is_compressed, is_rotated, neighbours
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.01
 _TAIL_BYTES = 1024
-ROTATED = re.compile(r"[._-]\d[\d._T-]*$")  # such as .1 or -20270102, after the file's whole name
+_FILES_REMEMBERED = 64
 
 
 class FollowedFile:
     def __init__(self, name: str, position: State | None, until_end: bool) -> None:
         self.ended = False
         self._name, self._path, self.until_end = name, Path(name).expanduser(), until_end
-        self._file: FileIO | None = None
+        self._file: LogFile | None = None
         self._offset, self._tail = 0, b""
         self._inode = self._modified = 0
+        self._finished: list[list[int]] = []  # the length of each earlier file, and a checksum of its end
         self._cutter = LineCutter(name)
         if position and position["inode"]:
             self._offset, self._tail = position["offset"], position["tail"]
             self._inode, self._modified = position["inode"], position["modified"]
+            self._finished = position.get("finished", [])
             self._cutter = LineCutter(name, position["row"], position["pending"])
             self._find_again()
         elif not self._path.exists():
@@ -62,7 +63,7 @@ class FollowedFile:
 
     def position(self) -> State:
         place = {"inode": self._inode, "modified": self._modified, "offset": self._offset, "tail": self._tail}
-        return place | {"row": self._cutter.row, "pending": self._cutter.pending}
+        return place | {"row": self._cutter.row, "pending": self._cutter.pending, "finished": self._finished}
 
     def committed(self) -> None:
         pass
@@ -76,14 +77,19 @@ class FollowedFile:
         if self._file is None:
             return b""
         known = len(self._tail)
-        data = os.pread(self._file.fileno(), known + size, self._offset - known)
+        data = self._file.read(self._offset - known, known + size)
         if not data.startswith(self._tail):  # It was truncated, and may have grown again.
             self._find_again()
             return self._read_on(size)
         if len(data) > known:
             self._offset, self._tail = self._offset + len(data) - known, data[-_TAIL_BYTES:]
-            self._modified = os.fstat(self._file.fileno()).st_mtime_ns
+            self._note_date(self._file)
         return data[known:]
+
+    def _note_date(self, file: LogFile) -> None:
+        """Files of a later date are read next. An archive's date may be later than theirs."""
+        if not file.is_compressed:
+            self._modified = file.status().st_mtime_ns
 
     def _following(self) -> Path | None:
         """The file to read after this one, once the writer has begun a new one."""
@@ -92,41 +98,53 @@ class FollowedFile:
         except FileNotFoundError:
             return None
         if self._file is not None:
-            own = os.fstat(self._file.fileno())
+            own = self._file.status()
             if os.path.samestat(own, live):
                 return None
             # An editor or rsync replaces a file by a longer version of it.
             if not own.st_nlink and self._tail and self._adopt(self._path):
                 return None
-            self._modified = own.st_mtime_ns
+            self._note_date(self._file)
         if not self._inode:
             return self._path
-        missed = [
-            (status.st_mtime_ns, path)
-            for path, status in self._neighbours()
-            if ROTATED.fullmatch(path.name.removeprefix(self._path.name))
+        missed = (
+            path
+            for path, status in neighbours(self._path)
+            if is_rotated(path, self._path)
             and status.st_mtime_ns > self._modified
             and status.st_ino != self._inode
-        ]
-        return min(missed)[1] if missed else self._path if live.st_size else None
+        )
+        return next(missed, self._path if live.st_size else None)
 
     def _begin(self, path: Path) -> None:
         with suppress(FileNotFoundError):  # It has just been renamed, and the next read will find it.
-            file = FileIO(path)
+            file = LogFile(path)
             self.close()
-            status = os.fstat(file.fileno())
-            self._file, self._inode, self._modified = file, status.st_ino, status.st_mtime_ns
+            if file.damage:
+                log.warning("%s is damaged (%s): the lines after the damage are not read", path, file.damage)
+            if self._tail:
+                self._finished = [*self._finished, [self._offset, zlib.crc32(self._tail)]][
+                    -_FILES_REMEMBERED:
+                ]
+            self._file, self._inode, self._modified = file, file.status().st_ino, file.status().st_mtime_ns
             self._offset, self._tail, self._cutter = 0, b"", LineCutter(self._name)
+            # Compressing makes a new file, which may be given a new date too.
+            if file.is_compressed:
+                tail = file.read(max(file.length - _TAIL_BYTES, 0), _TAIL_BYTES)
+                if [file.length, zlib.crc32(tail)] in self._finished:
+                    self._offset, self._tail = file.length, tail
 
     def _find_again(self) -> None:
         """Open whichever file now holds what was being read."""
         self.close()
-        neighbours = sorted(self._neighbours(), key=lambda each: each[1].st_mtime_ns, reverse=True)
-        same = [path for path, status in neighbours if status.st_ino == self._inode]
-        others = [self._path, *(path for path, _ in neighbours)] if self._tail else []
+        newest_first = neighbours(self._path)[::-1]
+        same = [
+            path for path, status in newest_first if status.st_ino == self._inode and not is_compressed(path)
+        ]
+        others = [self._path, *(path for path, _ in newest_first)] if self._tail else []
         if not any(map(self._adopt, same + others)):
             log.warning(
-                "%s was replaced or truncated, and no uncompressed copy lies beside it: "
+                "%s was replaced or truncated, and no copy lies beside it: "
                 "if it had lines after line %d, they were not read",
                 *(self._name, self._cutter.row - 1),
             )
@@ -134,20 +152,12 @@ class FollowedFile:
     def _adopt(self, path: Path) -> bool:
         """Go on in `path`, if it has the bytes that were read last in the same place."""
         try:
-            file = FileIO(path)
+            file = LogFile(path)
         except OSError:
             return False
-        if os.pread(file.fileno(), len(self._tail), self._offset - len(self._tail)) != self._tail:
+        if not file.has(self._tail, self._offset):
             file.close()
             return False
         self.close()
-        self._file, self._inode = file, os.fstat(file.fileno()).st_ino
+        self._file, self._inode = file, file.status().st_ino
         return True
-
-    def _neighbours(self) -> list[tuple[Path, os.stat_result]]:
-        found = []
-        for path in self._path.parent.glob(glob.escape(self._path.stem) + "*"):
-            with suppress(FileNotFoundError):
-                if path.is_file():
-                    found.append((path, path.stat()))
-        return found

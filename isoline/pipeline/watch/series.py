@@ -11,7 +11,8 @@ from isoline.models.state import State
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.read.formats import decompressor_of
 from isoline.pipeline.read.live import Lines
-from isoline.pipeline.watch.follow import ROTATED, FollowedFile
+from isoline.pipeline.watch.follow import FollowedFile
+from isoline.pipeline.watch.rotated import ROTATED
 
 
 def is_glob(name: str) -> bool:
