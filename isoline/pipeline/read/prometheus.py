@@ -13,10 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tenacity
 
+from isoline.models.events.fields import Wanted
 from isoline.pipeline.errors import JobError, shortened
 from isoline.pipeline.http import Refused, Service, Unavailable, back_off
 from isoline.pipeline.job.source import SERIES, TIME, VALUE, PrometheusSource
-from isoline.pipeline.read.chunk import Chunk, Wanted
+from isoline.pipeline.read.chunk import Chunk
 from isoline.pipeline.read.series_names import name_of
 
 log = logging.getLogger(__name__)

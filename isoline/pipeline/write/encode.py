@@ -6,9 +6,9 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
+from isoline.models import sql
+from isoline.models.events.cells import column_of
 from isoline.models.monitor.records import TIME, Record
-from isoline.pipeline import sql
-from isoline.pipeline.read.jsonlines import column_of
 
 
 def json_lines(records: Sequence[Record] | pa.RecordBatch) -> bytes:

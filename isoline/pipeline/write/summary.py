@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any, TypeAlias
 
+from isoline.models.events.fields import ROW, SOURCE
 from isoline.models.monitor.records import Record
-from isoline.models.monitor.splitting import ROW, SOURCE
 from isoline.pipeline.errors import listed, shortened
 from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.layout import Layout
