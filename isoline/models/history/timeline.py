@@ -1,135 +1,185 @@
 """A bounded outline of one key's events, from which a report can be drawn without the scores."""
 
-import math
-from itertools import compress
-from typing import Any
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from isoline.models.events.cells import label_signs
+from isoline.models.history.labels import Faults, ScoresByClass
+from isoline.models.history.steps import CONTEXT, Steps, cuts, grid
 from isoline.models.monitor.incidents import severity
 from isoline.models.monitor.processor import KeyProcessor
-from isoline.models.monitor.records import EventTable, Output, Record, iso_times
+from isoline.models.monitor.records import EventTable, Output, Record
+from isoline.models.monitor.totals import LABEL_TOTALS, TOTALS, add_totals
 
 MAX_BUCKETS = 1000
-_BINS_PER_UNIT = 512  # of log(1 + score): steps of 0.2%
-_NO_VALUES = np.array([np.nan, np.nan, 0, 0]).reshape(4, 1, 1)  # minimum, maximum, sum and count
-_TOTALS = ("events", "ready", "late", "alarms", "incidents", "drifts", "fits")
+MOST_FEATURES = 12
+MOST_INCIDENTS = 200
+FAULTS_IN_CLOSE_UP = 5
+
+_EVENTS_THAT_WAIT, _TABLES_THAT_WAIT = 8192, 256
+
+
+def incident_severity(incident: Record) -> float:
+    return severity(incident["peak_score"], incident["count"])
+
+
+def suspects(incidents: Sequence[tuple[float, list[Record]]], moved: Counter[str]) -> list[str]:
+    """Features by their blame for incidents, given as severity and causes, and then for drift."""
+    blame: Counter[str] = Counter()
+    for weight, causes in incidents:
+        for cause in causes:
+            blame[cause["feature"]] += cause["share"] * weight
+    worst = max(incidents, key=lambda incident: incident[0], default=(0, []))[1][:1]
+    ranked = [name for name, _ in blame.most_common() + moved.most_common()]
+    return list(dict.fromkeys([cause["feature"] for cause in worst] + ranked))
 
 
 class Timeline:
-    """Buckets of equally many events, for a key that will have at most `total` more events.
+    """Even steps over all of a key's events, and a step for each event around its worst incidents.
 
+    Events wait until there are many, so a short key costs almost nothing unless its record is asked for.
     For a classifier, an alarm is a positive prediction and the score is its probability.
     """
 
-    def __init__(self, processor: KeyProcessor, total: int) -> None:
-        self.heading, self.first_n = {"id": processor.stream, "key": processor.key}, processor.seen + 1
-        self.spec, (self.verdict, self.score) = processor.spec, processor.headline
-        self.width = math.ceil(total / min(MAX_BUCKETS, 4 * math.sqrt(total)))
-        self.size = math.ceil(total / self.width)
-        self.totals = dict.fromkeys(_TOTALS, 0)
-        self.times: np.ndarray | None = None
-        self.alarms = np.zeros(self.size, np.int64)
-        self.max_score = np.zeros(self.size)
+    def __init__(self, processor: KeyProcessor, total: int = 0) -> None:
+        processor.keeps_bands = True
+        self.processor: KeyProcessor | None = processor
+        self.heading = {"id": processor.stream, "key": processor.key}
         self.severity = 0.0  # of the worst incident
-        self.features: dict[Any, int] = {}
-        self.statistics = np.empty((len(_NO_VALUES), 0, self.size))
-        self.bins: dict[int, list[int]] = {}  # normal and anomalous events with about this score
-        self.labelled_alarms = [0, 0]
+        self.last_n = processor.seen
+        self._spec, (self._verdict, self._score) = processor.spec, processor.headline
+        self._totals = dict.fromkeys(TOTALS, 0)
+        self._waiting: list[EventTable] = []
+        self._steps: Steps | None = None
+        self._open: dict[str, Record] = {}
+        self._closed: list[Record] = []
+        self._moved: Counter[str] = Counter()
+        self._labels = (ScoresByClass(), Faults()) if self._spec.label else None
 
     def add(self, output: Output) -> None:
-        table, records, totals = output.table, output.records, self.totals
+        table, records = output.table, output.records
+        add_totals(self._totals, output, self._spec)
         for incident in records.get("incidents", ()):
-            totals["incidents"] += incident["status"] == "open"
-            self.severity = max(self.severity, severity(incident["peak_score"], incident["count"]))
-        totals["drifts"] += sum(record["drift"] for record in records.get("drift", ()))
-        totals["fits"] += len(records.get("fits", ()))
-        if table is None:
+            self._add_incident(incident)
+        for window in records.get("drift", ()):
+            if window["drift"]:
+                self._moved.update({part["feature"]: part["share"] for part in window["contributions"]})
+        if table is None or not len(table):
             return
-        self._add_buckets(table)
-        if "label" in table.block.carried:
-            self._add_labels(table)
-        totals["events"] += len(table)
-        for total, answer in ("ready", "ready"), ("late", "late"), ("alarms", self.verdict):
-            totals[total] += int(table.answers[answer].sum())
+        self._waiting.append(table)
+        self.last_n = table.first_n + len(table) - 1
+        if self.last_n - self._waiting[0].first_n >= _EVENTS_THAT_WAIT or self._waiting[_TABLES_THAT_WAIT:]:
+            self._absorb()
 
-    def record(self) -> Record:
-        """The key's totals, its buckets as parallel lists, and, with a label, its scores by class."""
-        starts = np.arange(0, self.totals["events"], self.width)
-        counts, size = np.minimum(self.width, self.totals["events"] - starts), len(starts)
-        first, last = [[None] * size] * 2 if self.times is None else iso_times(self.times[:, :size])
-        buckets = {
-            "start_n": (starts + self.first_n).tolist(),
-            "count": counts.tolist(),
-            "start": first,
-            "end": last,
-            "alarms": self.alarms[:size].tolist(),
-            "max_score": self.max_score[:size].tolist(),
-        }
-        low, high, total, count = self.statistics[:, :, :size]
-        columns = zip(
-            self.features, *map(_listed, (low, total / np.where(count, count, np.nan), high)), strict=True
-        )
-        features = [
-            {"name": str(name), "min": lows, "mean": means, "max": highs}
-            for name, lows, means, highs in compress(columns, count.any(axis=1))
-        ]
-        outline = {
-            "severity": self.severity,
-            "buckets": buckets,
-            "features": features,
-            "labels": self._labels(),
-        }
-        return self.heading | self.totals | outline
+    @property
+    def rank(self) -> tuple[float, ...]:
+        """The smallest is that of the key that most needs a look."""
+        missed = (self._label_totals()["faults"] or {}).get("missed", 0) if self._labels else 0
+        totals = self._totals
+        return -self.severity, -missed, -totals["incidents"], -totals["drifts"], -totals["alarms"]
 
-    def _add_buckets(self, table: EventTable) -> None:
-        done, rows = self.totals["events"], table.block.rows
-        buckets = np.arange(done // self.width, (done + len(table) - 1) // self.width + 1)
-        starts = np.maximum(buckets * self.width - done, 0)
-        self.alarms[buckets] += np.add.reduceat(table.answers[self.verdict], starts, dtype=np.int64)
-        peaks = np.maximum.reduceat(table.answers[self.score], starts)
-        self.max_score[buckets] = np.maximum(self.max_score[buckets], peaks)
-        if rows.times is not None:
-            if self.times is None:
-                self.times = np.full((2, self.size), np.iinfo(np.int64).max)
-            self.times[0, buckets] = np.minimum(self.times[0, buckets], rows.times[starts])
-            self.times[1, buckets] = rows.times[np.append(starts[1:], len(rows)) - 1]
-        places = [self.features.setdefault(name, len(self.features)) for name in rows.names]
-        if new := len(self.features) - self.statistics.shape[1]:
-            self.statistics = np.append(self.statistics, np.tile(_NO_VALUES, (1, new, self.size)), axis=1)
-        low, high, total, count = self.statistics[:, :, buckets[0] : buckets[-1] + 1]
-        columns = np.ascontiguousarray(rows.values.T)
-        present = ~np.isnan(columns)
-        low[places] = np.fmin(low[places], np.fmin.reduceat(columns, starts, axis=1))
-        high[places] = np.fmax(high[places], np.fmax.reduceat(columns, starts, axis=1))
-        total[places] += np.add.reduceat(np.where(present, columns, 0.0), starts, axis=1)
-        count[places] += np.add.reduceat(present, starts, axis=1, dtype=np.int64)
+    @property
+    def incidents(self) -> list[Record]:
+        """The worst incidents, the worst first. One that is open reaches to the latest event."""
+        growing = [incident | {"end_n": self.last_n} for incident in self._open.values()]
+        return heapq.nlargest(MOST_INCIDENTS, growing + self._closed, key=incident_severity)
 
-    def _add_labels(self, table: EventTable) -> None:
-        """Events in warm-up and those without a label are left out."""
-        classes = label_signs(table.block.carried["label"], self.spec, {}) * table.answers["ready"]
-        bins = (np.log1p(table.answers[self.score]) * _BINS_PER_UNIT).astype(np.int64)
-        for kind, sign in enumerate((-1, 1)):
-            self.labelled_alarms[kind] += int(table.answers[self.verdict][classes == sign].sum())
-            found, counts = np.unique(bins[classes == sign], return_counts=True)
-            for index, count in zip(found.tolist(), counts.tolist(), strict=True):
-                self.bins.setdefault(index, [0, 0])[kind] += count
+    def totals(self) -> Record:
+        """The key's counts and, with a label, its scores by class and its faults found and missed."""
+        labels = self._label_totals() if self._labels else {"labels": None, "faults": None}
+        return self.heading | self._totals | {"severity": self.severity} | labels
 
-    def _labels(self) -> Record | None:
-        if not self.bins:
-            return None
-        order = sorted(self.bins)
+    def record(
+        self, buckets: int = MAX_BUCKETS, features: int = MOST_FEATURES, incidents: int = MOST_INCIDENTS
+    ) -> Record:
+        """The totals and the steps, with the most blamed features, and close-ups of the worst incidents."""
+        self._absorb()
+        if (steps := self._steps) is None:
+            return self.totals() | {"buckets": None, "features": []}
+        known = ~np.isnan(steps.readings.max).all(axis=1)
+        names = [name for name, is_known in zip(steps.names, known, strict=True) if is_known]
+        blamed = suspects([(incident_severity(each), each["causes"]) for each in self.incidents], self._moved)
+        shown = [*dict.fromkeys([name for name in blamed if name in names] + names)][:features]
+        outline = steps.with_features(shown).thinned(buckets, self._close_ups(incidents)).to_record()
+        outline |= {"feature_count": len(names), "close_ups": self.incidents[:incidents]}
+        if self._labels:
+            outline["longest_faults"] = self._labels[1].listed(self._open_spans(), steps.times is not None)
+        return self.totals() | outline
+
+    def resume(self, record: Record) -> None:
+        """Go on from this key's `record`. Scores by class start afresh."""
+        self._totals = {name: record[name] for name in TOTALS + LABEL_TOTALS if name in record}
+        self.severity = record["severity"]
+        if record["buckets"]:
+            self._steps = Steps.from_record(record)
+            self.last_n = int(self._steps.places[1, -1])
+            self._closed = [each for each in record["close_ups"] if each["status"] == "closed"]
+            self._open = {each["id"]: each for each in record["close_ups"] if each["status"] == "open"}
+        if self._labels and record["faults"] and "longest_faults" in record:
+            self._labels = ScoresByClass(), Faults.from_record(record["faults"], record["longest_faults"])
+
+    def _add_incident(self, incident: Record) -> None:
+        self.severity = max(self.severity, incident_severity(incident))
+        if incident["status"] == "open":
+            self._open[incident["id"]] = incident
+        else:
+            self._open.pop(incident["id"], None)
+            self._closed.append(incident)
+
+    def _label_totals(self) -> Record:
+        assert self._labels
+        self._absorb()
+        scores, faults = self._labels
+        has_incidents = self._verdict == "alarm"
         return {
-            "score": [math.expm1(index / _BINS_PER_UNIT) for index in order],
-            "normal": [self.bins[index][0] for index in order],
-            "anomalous": [self.bins[index][1] for index in order],
-            "false_alarms": self.labelled_alarms[0],
-            "true_alarms": self.labelled_alarms[1],
+            "labels": scores.record(),
+            "faults": faults.totals(self._open_spans()) if has_incidents else None,
         }
 
+    def _open_spans(self) -> list[tuple[int, int]]:
+        return [(start, self.last_n) for start, _ in _anomalies(self._open.values())]
 
-def _listed(values: np.ndarray) -> list[list[float | None]]:
-    cells = values.astype(object)
-    cells[~np.isfinite(values)] = None
-    return cells.tolist()
+    def _close_ups(self, incidents: int) -> list[tuple[int, int]]:
+        spans = [(each["start_n"], each["end_n"]) for each in self.incidents[:incidents]]
+        return spans + (self._labels[1].longest(FAULTS_IN_CLOSE_UP) if self._labels else [])
+
+    def _absorb(self) -> None:
+        """Turn the events that wait into steps."""
+        tables, self._waiting = self._waiting, []
+        parts = [Steps.of_events(table, self._verdict, self._score) for table in tables]
+        if self._labels:
+            self._add_labels(tables, parts)
+        self._closed = heapq.nlargest(MOST_INCIDENTS, self._closed, key=incident_severity)
+        if not parts:
+            return
+        new = Steps.joined(parts)
+        if self._steps is None and len(new) <= MAX_BUCKETS:
+            self._steps = new
+            return
+        first, last = int((self._steps or new).places[0, 0]), self.last_n
+        places = [cuts(first, last, MAX_BUCKETS, self._close_ups(MOST_INCIDENTS) + self._open_spans())]
+        # An incident may yet open, so the nearer past keeps the finer steps.
+        reaches = CONTEXT << np.arange(1, max((last - first) // MAX_BUCKETS, 1).bit_length() + 1)
+        places += [grid(last - reach, last, 2 * CONTEXT + 2) for reach in reaches.tolist()]
+        starts = np.concatenate(places)
+        new = new.cut_at(starts)  # First, so that joining copies little.
+        self._steps = new if self._steps is None else Steps.joined([self._steps, new]).cut_at(starts)
+
+    def _add_labels(self, tables: list[EventTable], parts: list[Steps]) -> None:
+        assert self._labels
+        scores, faults = self._labels
+        for table, events in zip(tables, parts, strict=True):
+            signs = label_signs(table.block.carried["label"], self._spec, {})
+            scores.add(signs * table.answers["ready"], events.peaks, events.alarms)
+            if self._verdict == "alarm":
+                faults.add(events, signs > 0)
+        for span in _anomalies(self._closed):
+            faults.mark(*span)
+        faults.trim(min([self.last_n - _EVENTS_THAT_WAIT, *(start for start, _ in self._open_spans())]))
+
+
+def _anomalies(incidents: Iterable[Record]) -> list[tuple[int, int]]:
+    return [(each["start_n"], each["end_n"]) for each in incidents if each.get("kind") != "silence"]

@@ -15,6 +15,7 @@ class Accuracy:
 
     normal: int
     anomalous: int
+    unscored: int  # anomalous events in warm-up, which only the recall tile counts
     true_alarms: int
     false_alarms: int
     roc_auc: float | None
@@ -38,14 +39,17 @@ class Accuracy:
 
 
 class LabelCounts:
-    """Adds up the score histograms in timeline records. Scores in one bin count as tied."""
+    """Adds up the score histograms in `keys` records. Scores in one bin count as tied."""
 
     def __init__(self) -> None:
         self._normal: Counter[float] = Counter()
         self._anomalous: Counter[float] = Counter()
-        self._true_alarms = self._false_alarms = 0
+        self._true_alarms = self._false_alarms = self._positives = 0
 
-    def add(self, labels: Record) -> None:
+    def add(self, totals: Record) -> None:
+        self._positives += totals.get("positives", 0)
+        if not (labels := totals["labels"]):
+            return
         self._normal.update(dict(zip(labels["score"], labels["normal"], strict=True)))
         self._anomalous.update(dict(zip(labels["score"], labels["anomalous"], strict=True)))
         self._true_alarms += labels["true_alarms"]
@@ -64,6 +68,7 @@ class LabelCounts:
         return Accuracy(
             normal,
             anomalous,
+            max(self._positives - anomalous, 0),
             self._true_alarms,
             self._false_alarms,
             float(np.trapezoid(recalls, false_rates)) if both else None,

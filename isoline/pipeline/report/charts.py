@@ -1,70 +1,85 @@
-"""The smaller charts: all keys at a glance, the alarm rate, the bandwidth, and accuracy."""
+"""The smaller charts: all keys at a glance, the alarm rate, the bandwidth, accuracy and a backtest."""
 
-from typing import Any
+from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
+from isoline.models.monitor.records import Record
 from isoline.pipeline.report import formats, plotting
 from isoline.pipeline.report.accuracy import Accuracy
-from isoline.pipeline.report.history_chart import is_timed
 from isoline.pipeline.report.plotting import Figure, markers, rounded, spread, titled
-from isoline.pipeline.report.stream import Stream
+from isoline.pipeline.report.stream import Stream, link
 
 _HEIGHT = 250
-_LANES = 10
+_LANES, _LANE = 10, 24  # and the pixels of each, as in report.css
 _MARKS_IN_A_LANE = 400
 _CURVE_POINTS = 400
 
 
 def overview_chart(streams: list[Stream]) -> Figure | None:
-    """A lane for each of the worst keys and one for all the rest, to show what happened together."""
-    troubled = [stream for stream in streams if stream.incidents or stream.drifts]
+    """A lane for each of the worst keys and one for all the rest, to show what happened together.
+
+    The page names the lanes, with links. A mark's `customdata` is the link that a click on it follows.
+    """
+    troubled = [s for s in streams if s.incidents or s.silences or s.drifts or s.faults]
     if len(streams) < 2 or not troubled:
         return None
-    timed = any(map(is_timed, troubled))
+    timed = any(stream.is_timed for stream in troubled)
+    troubled = [stream for stream in troubled if stream.is_timed == timed]
     lanes = [[stream] for stream in troubled[:_LANES]] + [troubled[_LANES:]] * (len(troubled) > _LANES)
-    labels = [plotting.text(stream.name or "(no key)", 28) for stream in troubled[:_LANES]]
-    labels.append(formats.count(len(troubled) - _LANES, "other key"))
-
-    def where(time: str | None, n: int) -> Any:
-        return time[:23] if timed and time else n
-
-    traces: list[Figure] = []
-    for lane, members in enumerate(lanes):
-        drifts = [window for stream in members for window in stream.drifts]
-        x = [where(drifts[i].time, drifts[i].n) for i in spread(len(drifts), _MARKS_IN_A_LANE)]
-        traces.append({"x": x, "y": [lane] * len(x), "hovertemplate": "drift, %{x}<extra></extra>"})
-        traces[-1] |= markers(plotting.AMBER, 6, "diamond")
-        incidents = sorted((i for stream in members for i in stream.incidents), key=lambda i: -i.severity)
-        incidents = incidents[:_MARKS_IN_A_LANE]
-        x = [end for i in incidents for end in (where(i.start, i.start_n), where(i.end, i.end_n), None)]
-        traces.append({"x": x, "y": [lane] * len(x), "hovertemplate": "incident, %{x}<extra></extra>"})
-        traces[-1] |= {"mode": "lines+markers", "line": {"color": plotting.RED, "width": 12}}
-        traces[-1]["marker"] = {"symbol": "line-ns", "size": 8.5, "line": {"color": plotting.RED, "width": 3}}
+    traces = [trace for lane, members in enumerate(lanes) for trace in _lane(lane, members) if trace["x"]]
     for stream in troubled[:_LANES]:  # Unseen, so that the axis covers the whole run.
-        if (outline := stream.outline) is not None:
-            times = outline.times[[0, 1], [0, -1]] if timed and outline.times is not None else None
-            x = plotting.positions(outline.places[[0, 1], [0, -1]], times)
+        if (steps := stream.steps) is not None:
+            edges = steps.times / 1000 if timed and steps.times is not None else steps.places
+            x = edges[[0, 1], [0, -1]].tolist()
             traces.append({"x": x, "y": [0, 0], "line": {"width": 0}, "hoverinfo": "skip"})
-    rows = {"tickvals": list(range(len(lanes))), "ticktext": labels[: len(lanes)], "ticklabelstandoff": 8}
-    rows |= {"range": [len(lanes) - 0.4, -0.6], "fixedrange": True, "gridcolor": plotting.RULE}
-    rows |= {"tickfont": {"size": 12, "color": plotting.INK}}
+    rows = {"tickvals": list(range(len(lanes))), "showticklabels": False, "gridcolor": plotting.RULE}
     layout = {
-        "height": 20 * len(lanes) + 48,
-        "xaxis": {"type": "date"} if timed else titled("event number", type="linear"),
-        "yaxis": rows,
+        "height": _LANE * len(lanes) + 44,
+        "margin": {"l": 4, "t": 0, "b": 44},
+        "xaxis": {"automargin": False} | ({"type": "date"} if timed else titled("event number")),
+        "yaxis": rows | {"range": [len(lanes) - 0.5, -0.5]},
     }
-    return {"data": traces, "layout": layout, "keys": [streams.index(stream) for stream in troubled[:_LANES]]}
+    return {"data": traces, "layout": layout, "lanes": lanes}
+
+
+def _lane(lane: int, members: list[Stream]) -> Iterator[Figure]:
+    faults = [(stream, fault) for stream in members for fault in stream.faults]
+    for found, color in (True, plotting.PALE_PURPLE), (False, plotting.PURPLE):
+        picked = [(stream, fault) for stream, fault in faults if fault.found == found]
+        picked = [picked[i] for i in spread(len(picked), _MARKS_IN_A_LANE)]
+        notes = ["labelled fault, " + ("found" if found else "missed")] * len(picked)
+        trace = plotting.bars([stream.span(fault) for stream, fault in picked], lane + 0.33, color, notes)
+        trace["line"]["width"], trace["marker"]["size"] = 4, 3
+        yield trace | {"customdata": [link(stream) for stream, _ in picked for _ in range(3)]}
+    drifts = [(stream, window) for stream in members for window in stream.drifts]
+    drifts = [drifts[i] for i in spread(len(drifts), _MARKS_IN_A_LANE)]
+    x = [stream.place(window.time, window.n) for stream, window in drifts]
+    yield markers(plotting.AMBER, 6, "diamond") | {
+        "x": x,
+        "y": [lane] * len(x),
+        "hovertemplate": "drift, %{x}<extra></extra>",
+        "customdata": [link(stream) for stream, _ in drifts],
+    }
+    for kind, color in ("silences", plotting.MUTED), ("incidents", plotting.RED):
+        incidents = sorted((i for stream in members for i in getattr(stream, kind)), key=lambda i: i.number)
+        incidents = incidents[:_MARKS_IN_A_LANE]
+        notes = [f"{kind[:-1]} {incident.number:,}" for incident in incidents]
+        trace = plotting.bars([i.stream.span(i) for i in incidents], lane, color, notes)
+        yield trace | {"customdata": [link(i.stream, i) for i in incidents for _ in range(3)]}
 
 
 def rate_chart(stream: Stream, asked: float | None, points: int) -> Figure | None:
     """The share of scored events that have alarmed so far."""
-    if stream.outline is None or not stream.ready or stream.events is None:
+    if stream.steps is None or not stream.ready or stream.events is None:
         return None
-    outline = stream.outline.merged(points)
-    scored = np.cumsum(outline.counts) - (stream.events - stream.ready)
-    rates = 100 * np.cumsum(outline.alarms)[scored > 0] / scored[scored > 0]
-    curve = {"x": outline.places[1, scored > 0].tolist(), "y": rounded(rates)}
+    steps = stream.steps
+    scored = np.cumsum(steps.counts) - (stream.events - stream.ready)
+    picked = np.flatnonzero(scored > 0)
+    picked = picked[np.unique(scored[picked].searchsorted(np.linspace(1, scored[-1], points).round()))]
+    rates = 100 * np.cumsum(steps.alarms)[picked] / scored[picked]
+    curve = {"x": steps.places[1, picked].tolist(), "y": rounded(rates)}
     curve["hovertemplate"] = "%{y}% after %{x:,} events<extra></extra>"
     layout: Figure = {"height": _HEIGHT, "xaxis": titled("events seen")}
     layout["yaxis"] = {"ticksuffix": "%", "rangemode": "tozero"}
@@ -120,3 +135,31 @@ def accuracy_charts(accuracy: Accuracy | None) -> dict[str, Figure]:
         layout = {"height": _HEIGHT, "xaxis": titled(x_title, **scale), "yaxis": titled(y_title, **scale)}
         figures[name] = {"data": traces, "layout": layout}
     return figures
+
+
+def backtest_chart(backtest: Record | None) -> Figure | None:
+    """What each alarm rate finds against its false pages, or with nothing known, its pages."""
+    if not backtest:
+        return None
+    rates = sorted(backtest["rates"], key=lambda each: each["alarm_rate"])
+    names = [formats.percent(each["alarm_rate"]) for each in rates]
+    suffix, unit = ("_a_week", " a week") if backtest["weeks"] else ("", "")
+    if backtest["known"]:
+        x, y = ([each[name] for each in rates] for name in (f"false_pages{suffix}", "found"))
+        across = titled(f"false pages{unit}", rangemode="tozero")
+        up = titled(f"found, of {backtest['known']:,} known", range=[0, 1.15 * backtest["known"]])
+    else:
+        x, y = names, [each[f"pages{suffix}"] for each in rates]
+        across, up = titled("alarm rate", type="category"), titled(f"pages{unit}", rangemode="tozero")
+    chosen = [each["alarm_rate"] == backtest["recommended"] for each in rates]
+    # Rates with one result share a point, and so a label.
+    labels: dict[tuple[float, float], list[str]] = {}
+    for name, *point in zip(names, x, y, strict=True):
+        labels.setdefault(tuple(point), []).append(name)
+    text = [" to ".join(dict.fromkeys((same[0], same[-1]))) for same in labels.values()]
+    curve = {"x": [a for a, _ in labels], "y": [b for _, b in labels], "hoverinfo": "skip"}
+    curve |= {"mode": "lines+markers+text", "textposition": "top center", "cliponaxis": False}
+    curve["text"] = text if backtest["known"] else ""
+    best = {"x": [*compress(x, chosen)], "y": [*compress(y, chosen)], "hoverinfo": "skip"}
+    traces = [curve, best | markers(plotting.GREEN, 12) | {"cliponaxis": False}]
+    return {"data": traces, "layout": {"height": _HEIGHT, "margin": {"r": 30}, "xaxis": across, "yaxis": up}}

@@ -3,38 +3,54 @@
 import heapq
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from isoline.models.history.steps import Steps, micros
 from isoline.models.monitor.records import Record
 from isoline.pipeline.report.accuracy import Accuracy, LabelCounts
-from isoline.pipeline.report.outline import Outline
 from isoline.pipeline.report.results import RunFolder
-from isoline.pipeline.report.stream import Alarm, DriftWindow, Incident, Refit, Stream
+from isoline.pipeline.report.stream import Alarm, DriftWindow, Fault, Incident, Refit, Stream
 
-MOST_FEATURES = 12
+MOST_KEYS = 1000
+
 _MOST_ALARMS, _LEAST_ALARMS, _ALARMS_OF_ALL_KEYS = 1000, 20, 50_000
 _MOST_CAUSES = 3
 
 
 @dataclass(eq=False)
 class Findings:
+    """`streams` has every key with anything to show, and enough of the quiet ones to fill the list."""
+
     summary: dict[str, Any]
     streams: list[Stream]
+    incidents: list[Incident]  # anomalies, the most severe first
+    silences: list[Incident]  # the longest first
     accuracy: Accuracy | None
     is_classifier: bool
+    is_live: bool
+
+    @property
+    def has_detector(self) -> bool:
+        return self.summary["job"].get("detector") is not None
 
     @property
     def alarm_score(self) -> float | None:
-        """None for a classifier, and where the job set a density level in place of a rate."""
+        """None without a detector, and where the job set a density level in place of a rate."""
         asked = self.summary.get("alarm_rate_asked")
-        return -math.log10(asked) if asked and not self.is_classifier else None
+        return -math.log10(asked) if asked and self.has_detector else None
+
+    @property
+    def troubled_keys(self) -> int:
+        return sum(bool(stream.incidents or stream.silences) for stream in self.streams)
 
     @cached_property
-    def incidents(self) -> list[Incident]:
-        """The most severe first."""
-        return sorted((i for stream in self.streams for i in stream.incidents), key=lambda i: -i.severity)
+    def faults(self) -> tuple[int, int]:
+        """How many labelled faults were found, and how many missed."""
+        return sum(stream.found for stream in self.streams), sum(stream.missed for stream in self.streams)
 
     @cached_property
     def main_causes(self) -> list[tuple[str, int]]:
@@ -52,80 +68,113 @@ class Findings:
 
 class _Streams(dict[tuple[str, int | None], Stream]):
     def of(self, record: Record) -> Stream:
-        """An id starts with the key, and goes on with `#` and the shard if there are several."""
-        key = record["key"]
-        rest = record["id"][len(key) :]
-        shard = int(rest[1:].partition(":")[0]) if rest.startswith("#") else None
-        if (key, shard) not in self:
-            self[key, shard] = Stream(key, shard)
-        return self[key, shard]
+        if (name := _name(record)) not in self:
+            self[name] = Stream(*name)
+        return self[name]
+
+
+def _name(record: Record) -> tuple[str, int | None]:
+    """An id starts with the key, and goes on with `#` and the shard if there are several."""
+    key = record["key"]
+    rest = record["id"][len(key) :]
+    return key, int(rest[1:].partition(":")[0]) if rest.startswith("#") else None
 
 
 def gather(results: RunFolder) -> Findings:
     streams, labels = _Streams(), LabelCounts()
-    _add_incidents(streams, results)
+    incidents = _incidents(streams, results)
     for record in results.records("drift"):
-        moved = record["contributions"][:_MOST_CAUSES] if record["drift"] else []
-        window = DriftWindow(record["end_n"], record["time"], record["l2"] or 0.0, record["drift"], moved)
-        streams.of(record).windows.append(window)
-    for record in results.records("fits"):
-        streams.of(record).refits.append(Refit(record["n"], record["sigma"]))
+        streams.of(record).windows.append(_window(record))
+    for record in results.records("timelines"):
+        _add_history(streams.of(record), record)
     for record in results.records("keys"):
-        stream = streams.of(record)
-        stream.events, stream.ready, stream.alarms = record["events"], record["ready"], record["alarms"]
-        if record["labels"]:
-            labels.add(record["labels"])
+        labels.add(record)
+        is_notable = record["alarms"] or any((record.get("faults") or {}).values())
+        if is_notable or len(streams) < MOST_KEYS or _name(record) in streams:
+            _add_totals(streams.of(record), record)
+    if results.is_live or any(stream.steps is None for stream in streams.values()):
+        _add_alarms(streams, incidents, results)
+    for record in results.records("fits"):
+        if stream := streams.of(record) if len(streams) < MOST_KEYS else streams.get(_name(record)):
+            stream.refits.append(Refit(record["n"], record["sigma"]))
+    anomalies = sorted((i for i in incidents if not i.is_silence), key=lambda i: (-i.severity, i.start_n))
+    silences = sorted((i for i in incidents if i.is_silence), key=lambda i: -np.ptp(micros([i.start, i.end])))
+    for number, incident in enumerate(anomalies + silences, 1):
+        incident.number = number
+        (incident.stream.silences if incident.is_silence else incident.stream.incidents).append(incident)
     for stream in streams.values():
-        stream.sort_incidents()
         stream.windows.sort(key=lambda window: window.n)
         stream.refits.sort()
-    for record in results.records("timelines"):
-        _add_outline(streams.of(record), record)
-    if not streams or any(stream.outline is None for stream in streams.values()):
-        _add_alarms(streams, results)
     ranked = sorted(streams.values(), key=lambda stream: stream.urgency)
-    return Findings(results.summary, ranked, labels.accuracy(), results.is_classifier)
+    kind = results.is_classifier, results.is_live
+    return Findings(results.summary, ranked, anomalies, silences, labels.accuracy(), *kind)
 
 
-def _add_incidents(streams: _Streams, results: RunFolder) -> None:
+def _incidents(streams: _Streams, results: RunFolder) -> list[Incident]:
     """An incident has a record from when it opened and, unless it still goes on, one from when it closed."""
-    latest: dict[str, Incident] = {}
+    latest: dict[tuple[str, str], Incident] = {}
     for record in results.records("incidents"):
-        if record["status"] == "closed" or record["id"] not in latest:
-            fields = ("status", "start", "end", "start_n", "end_n", "peak_score")
-            values = {name: record[name] for name in fields}
-            causes = record["causes"][:_MOST_CAUSES]
-            latest[record["id"]] = Incident(
-                streams.of(record), alarms=record["count"], causes=causes, **values
+        kind = record.get("kind", "anomaly")
+        if record["status"] == "closed" or (kind, record["id"]) not in latest:
+            # A silence that counts keys is that of a whole fleet, and belongs to none of them.
+            is_shared = kind == "silence" and record["count"]
+            latest[kind, record["id"]] = Incident(
+                Stream(f"{record['count']:,} keys together", None) if is_shared else streams.of(record),
+                kind,
+                record["status"],
+                record.get("outcome"),
+                *(record[name] for name in ("start", "end", "start_n", "end_n", "count", "peak_score")),
+                record["causes"][:_MOST_CAUSES],
             )
-    for incident in latest.values():
-        incident.stream.incidents.append(incident)
+    return list(latest.values())
 
 
-def _add_outline(stream: Stream, timeline: Record) -> None:
-    names = [feature["name"] for feature in timeline["features"]]
-    ranked = dict.fromkeys([name for name in stream.suspects if name in names] + names)
-    stream.feature_count = len(names)
-    if timeline["events"]:
-        stream.outline = Outline.from_timeline(timeline, list(ranked)[:MOST_FEATURES])
+def _window(record: Record) -> DriftWindow:
+    moved = record["contributions"][:_MOST_CAUSES] if record["drift"] else []
+    verdict = record["l2"] or 0.0, record["drift"], moved, record.get("threshold")
+    changes = record.get("changes", ())[:_MOST_CAUSES]
+    return DriftWindow(record["end_n"], record["time"], *verdict, record["start_n"], changes)
 
 
-def _add_alarms(streams: _Streams, results: RunFolder) -> None:
-    """For the keys that have no timeline, and for incidents that have grown since they opened."""
+def _add_totals(stream: Stream, totals: Record) -> None:
+    stream.events, stream.ready, stream.alarms = totals["events"], totals["ready"], totals["alarms"]
+    if faults := totals.get("faults"):
+        stream.found, stream.missed = faults["found"], faults["missed"]
+
+
+def _add_history(stream: Stream, timeline: Record) -> None:
+    _add_totals(stream, timeline)
+    if not timeline["events"]:
+        return
+    steps = Steps.from_record(timeline)
+    stream.feature_count = timeline.get("feature_count", len(steps.names))
+    stream.steps = steps if steps.times is None else replace(steps, times=_in_order(steps.times))
+    if faults := timeline.get("longest_faults"):
+        stream.faults = [*map(Fault, *(faults[name] for name in Fault._fields))]
+
+
+def _in_order(times: np.ndarray) -> np.ndarray:
+    """A live event that came late, or is dated in the future, is drawn where it arrived."""
+    flat = times.T.ravel()
+    flat = np.where(flat > flat[-20:].max(), flat.min(), flat)
+    return np.maximum.accumulate(flat).reshape(-1, 2).T
+
+
+def _add_alarms(streams: _Streams, incidents: list[Incident], results: RunFolder) -> None:
+    """For the keys that have no history, and for incidents that have grown since they opened."""
     most = min(max(_ALARMS_OF_ALL_KEYS // max(results.summary["keys"], 1), _LEAST_ALARMS), _MOST_ALARMS)
-    ongoing = {stream: i for stream in streams.values() for i in stream.incidents if i.status == "open"}
+    ongoing = {i.stream: i for i in incidents if i.status == "open" and not i.is_silence}
     for record in results.records("alarms"):
         stream = streams.of(record)
         if (incident := ongoing.get(stream)) and record["n"] > incident.end_n:
             incident.extend(record)
-        if stream.outline is None:
+        if stream.steps is None:
             stream.alarms += stream.events is None
             stream.top_alarms.append(Alarm(record["n"], record["time"], record["score"], record["causes"]))
             if len(stream.top_alarms) > 2 * most:
                 stream.top_alarms = _highest(stream.top_alarms, most)
     for stream in streams.values():
         stream.top_alarms = _highest(stream.top_alarms, most)
-        stream.sort_incidents()
 
 
 def _highest(alarms: list[Alarm], most: int) -> list[Alarm]:

@@ -2,9 +2,13 @@
 
 import math
 from datetime import datetime
+from itertools import compress
+
+from isoline.models.monitor.records import Record
 
 MISSING = "–"
 _LONGEST_NAME = 80
+_PARTS = ("median", "spread", "missing")
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -65,20 +69,36 @@ def moment(time: str) -> str:
 
 
 def duration(start: str, end: str) -> str:
-    """The two largest units.
-
+    """
     >>> duration("2026-03-02T14:05:00Z", "2026-03-02T15:35:20Z")
     '1 h 30 min'
     """
-    seconds = abs((datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds())
-    if seconds < 60:
-        return f"{seconds:.3g} s"
+    return seconds(abs((datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()))
+
+
+def seconds(length: float | None) -> str:
+    """A length of time in its two largest units."""
+    if length is None:
+        return MISSING
+    if length < 60:
+        return f"{length:.3g} s"
     parts: list[tuple[int, str]] = []
     for unit, size in _UNITS:
-        amount, seconds = divmod(seconds, size)
+        amount, length = divmod(length, size)
         if amount or parts:
             parts.append((int(amount), unit))
     return " ".join(f"{amount:,} {unit}" for amount, unit in parts[:2] if amount)
+
+
+def differences(change: Record) -> list[str]:
+    """Which of a drifted feature's median, spread and missing share changed enough to be worth a mention."""
+    median, spread, missing = ([change[f"{part}_{when}"] for when in ("before", "after")] for part in _PARTS)
+    changed = (
+        None not in median + spread and abs(median[1] - median[0]) > 0.2 * spread[0],
+        None not in spread and max(spread) > 1.25 * min(spread),
+        None not in missing and abs(missing[1] - missing[0]) > 0.2 * max(missing),
+    )
+    return [*compress(_PARTS, changed)]
 
 
 def name(text: str, longest: int = _LONGEST_NAME) -> str:

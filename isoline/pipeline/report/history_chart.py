@@ -1,268 +1,218 @@
-"""One key's score, features and drift, in strips over one axis of time."""
+"""One key's score, features, labelled faults and drift, in strips over one axis of time.
+
+Every x is a number, as `Stream.place` gives it. The steps' edges are written once, in the figure's `edges`
+and `breaks`, and history.js draws each trace that has `between` or `steps` along them.
+"""
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from isoline.models.history.steps import CONTEXT, Steps
+from isoline.models.history.timeline import FAULTS_IN_CLOSE_UP
+from isoline.models.history.worst import Detail
 from isoline.pipeline.report import formats, plotting
-from isoline.pipeline.report.outline import Outline, moments
+from isoline.pipeline.report.findings import Findings
 from isoline.pipeline.report.plotting import Figure, markers, rounded
-from isoline.pipeline.report.stream import Alarm, DriftWindow, Incident, Stream
+from isoline.pipeline.report.stream import DriftWindow, Fault, Incident, Stream
 
-_ALL_STRIPS, _LOWEST_STRIP, _HIGHEST_STRIP, _CAPTION, _FOOT = 340, 56, 110, 26, 54  # pixels
-_MOST_GAPS = 30
-_SHORTEST_SPAN = np.timedelta64(1, "s")
-
-
-class Detail(NamedTuple):
-    """How much of a key is drawn."""
-
-    points: int
-    features: int
-
-    @property
-    def incidents(self) -> int:
-        return self.points // 5
+_CAPTION, _FOOT = 24, 54  # pixels
+_ALL_FEATURES, _LOWEST_STRIP, _HIGHEST_STRIP, _SMALL_STRIP = 340, 70, 200, 56
+_LONGEST_CAPTION = 36  # characters that fit a phone
 
 
 class _Strip(NamedTuple):
     caption: str
     traces: list[Figure]
-    from_zero: bool = False
+    height: int | None = None  # Features share what room there is.
+    axis: Figure = {}  # noqa: RUF012
+    level: float | None = None
 
 
 def history_chart(
-    stream: Stream, detail: Detail, alarm_score: float | None, is_classifier: bool
+    findings: Findings, stream: Stream, detail: Detail, chosen: list[Incident]
 ) -> Figure | None:
-    """A trace with no `x` takes the figure's, which is written once. None if there is nothing to draw."""
-    timed = is_timed(stream)
-    layout: Figure = {"shapes": [], "annotations": []}
-    shared_x: list[Any] = []
-    strips: list[_Strip] = []
-    if stream.outline is not None:
-        outline = stream.outline.merged(detail.points)
-        shared_x = _edges(outline, timed)
-        strips = [_score_strip(outline, is_classifier), *_feature_strips(stream, outline, detail.features)]
-        layout["shapes"] += _gaps(outline) if timed else []
+    """`chosen` are the incidents that keep their close-up. None if there is nothing to draw."""
+    figure: Figure = {"layout": {"shapes": [], "annotations": []}, "edges": [], "breaks": {}}
+    shapes, strips = figure["layout"]["shapes"], [_fault_strip(stream)] if stream.faults else []
+    if stream.steps is not None:
+        longest = sorted(stream.faults, key=lambda fault: fault.start_n - fault.end_n)[:FAULTS_IN_CLOSE_UP]
+        runs: list[Incident | Fault] = [*chosen, *longest]
+        steps = stream.steps.with_features(stream.steps.names[: detail.features])
+        steps = steps.thinned(detail.steps, [(run.start_n, run.end_n) for run in runs])
+        figure |= _edges(stream, steps)
+        shapes += [_pause([figure["breaks"][i - 1], figure["edges"][i]]) for i in _pauses(stream, steps)]
+        strips += _feature_strips(steps)
+        if findings.has_detector or findings.is_classifier:
+            strips.append(_score_strip(findings, stream, steps))
     elif stream.top_alarms:
-        strips = _alarm_strips(stream, detail, timed)
-    if strips and alarm_score is not None:
-        layout["shapes"].append(plotting.level_line(alarm_score))
+        strips += _alarm_strips(stream, detail, findings.alarm_score)
     if stream.windows:
-        strips.append(_drift_strip(stream, detail.points, timed))
+        strips.append(_drift_strip(stream, detail.steps))
     if not strips:
         return None
-    layout["shapes"] += [_shade(incident, timed) for incident in stream.incidents[: detail.incidents]]
-    traces = _stack(strips, layout, timed)
-    if shared_x[:1] != shared_x[-1:]:
-        layout["xaxis"]["range"] = [shared_x[0], shared_x[-1]]
-    return {"x": shared_x, "data": traces, "layout": layout}
+    shapes += [_pause(stream.span(silence)) for silence in stream.silences[: shaded(detail)]]
+    shapes += [_shade(stream.span(incident)) for incident in stream.incidents[: shaded(detail)]]
+    return figure | {"data": _stack(strips, figure["layout"], stream.is_timed)}
 
 
-def is_timed(stream: Stream) -> bool:
-    """Whether to draw against time. Events that all have about one time are drawn by their number."""
-    if stream.outline is not None:
-        times = stream.outline.times
-        return times is not None and bool(times.max() - times.min() >= _SHORTEST_SPAN)
-    events: list[Alarm | DriftWindow] = [*stream.top_alarms[:1], *stream.windows[:1]]
-    return any(event.time for event in events)
+def shaded(detail: Detail) -> int:
+    """How many of a key's incidents are drawn."""
+    return detail.steps // 5
 
 
-def surroundings(incident: Incident) -> list[Any]:
-    """The stretch of the axis to zoom to: the incident, with enough on both sides to see what is usual."""
-    outline, timed = incident.stream.outline, is_timed(incident.stream)
-    ends: Any = _ends(incident, timed)
-    least: Any = np.timedelta64(10, "m") if timed else 100
-    if outline is not None:
-        edges: Any = outline.times if timed else outline.places
-        least = 30 * (edges.max() - edges.min()) // len(outline)
-    margin = max(2 * abs(ends[1] - ends[0]), least)
-    ends = np.array([ends.min() - margin, ends.max() + margin])
-    if outline is not None:
-        ends = ends.clip(edges.min(), edges.max())
-    return plotting.positions(ends, ends if timed else None)
+def surroundings(stream: Stream, run: Incident | Fault) -> list[float]:
+    """The stretch of the axis to zoom to, with enough on both sides to see what is usual."""
+    start, end = stream.span(run)
+    least = 0.75 * CONTEXT * stream.spacing or 600_000
+    margin = max(end - start, least)
+    return [start - margin, end + margin]
 
 
 def _stack(strips: list[_Strip], layout: Figure, timed: bool) -> list[Figure]:
-    each = min(max(_ALL_STRIPS // len(strips), _LOWEST_STRIP), _HIGHEST_STRIP)
-    height, traces = len(strips) * (each + _CAPTION), []
+    features = sum(strip.height is None for strip in strips)
+    each = min(max(_ALL_FEATURES // max(features, 1), _LOWEST_STRIP), _HIGHEST_STRIP)
+    height = sum((strip.height or each) + _CAPTION for strip in strips)
+    traces, bottom = [], 1.0
     for index, strip in enumerate(strips):
-        suffix, top = index + 1 if index else "", 1 - (index * (each + _CAPTION) + _CAPTION) / height
-        domain = [max(round(top - each / height, 4), 0), round(top, 4)]
-        layout[f"yaxis{suffix}"] = {"domain": domain, "fixedrange": True, "nticks": 4}
-        layout[f"yaxis{suffix}"]["rangemode"] = "tozero" if strip.from_zero else "normal"
-        layout["annotations"].append(
-            {"text": strip.caption, "font": {"size": 12, "color": plotting.INK}, "bgcolor": "white"}
-            | {
-                "xref": "paper",
-                "x": 0,
-                "xanchor": "left",
-                "yref": "paper",
-                "y": domain[1],
-                "yanchor": "bottom",
-            }
-        )
-        traces += [trace | {"yaxis": f"y{suffix}"} for trace in strip.traces]
-    layout["xaxis"] = plotting.titled("time (UTC)" if timed else "event number", anchor=f"y{suffix}")
+        axis, top = f"y{index + 1 if index else ''}", bottom - _CAPTION / height
+        bottom = top - (strip.height or each) / height
+        domain = [max(round(bottom, 4), 0), round(top, 4)]
+        layout[axis.replace("y", "yaxis")] = {"domain": domain, "fixedrange": True, "nticks": 4} | strip.axis
+        caption = {"text": strip.caption, "font": {"size": 12, "color": plotting.INK}, "bgcolor": "white"}
+        caption |= {"xref": "paper", "x": 0, "xanchor": "left"}
+        layout["annotations"].append(caption | {"yref": "paper", "y": domain[1], "yanchor": "bottom"})
+        layout["shapes"] += [plotting.level_line(strip.level, axis=axis)] if strip.level else []
+        traces += [trace | {"yaxis": axis} for trace in strip.traces]
+    layout["xaxis"] = plotting.titled("time (UTC)" if timed else "event number", anchor=axis)
     layout["xaxis"] |= {"type": "date" if timed else "linear", "showgrid": False, "showline": True}
     layout["xaxis"] |= {"showspikes": True, "spikemode": "across", "spikethickness": 1, "spikedash": "solid"}
     layout["xaxis"] |= {"spikecolor": plotting.MUTED, "hoverformat": "%Y-%m-%d %H:%M:%S" if timed else ","}
-    layout |= {"height": height + _FOOT, "margin": {"l": 60, "t": 0, "b": _FOOT}, "hovermode": "x"}
+    layout |= {"height": height + _FOOT, "margin": {"l": 44, "t": 0, "b": _FOOT}}
+    layout |= {"hovermode": "x", "dragmode": "zoom"}
     return traces
 
 
-def _edges(outline: Outline, timed: bool) -> list[Any]:
-    """Where each bucket's step begins, and where the last one ends."""
-    times = np.append(outline.times[0], outline.times[1, -1]) if timed and outline.times is not None else None
-    return plotting.positions(np.append(outline.places[0], outline.places[1, -1]), times)
+def _pauses(stream: Stream, steps: Steps) -> list[int]:
+    return steps.pauses().tolist() if stream.is_timed else []
 
 
-def _steps(values: list[Any], **line: Any) -> Figure:
-    return {"y": values + values[-1:], "line": {"shape": "hv", **line}}
+def _edges(stream: Stream, steps: Steps) -> Figure:
+    """Where each step starts and the last one ends, and where those end that no other follows at once."""
+    starts, lasts = steps.times / 1000 if stream.is_timed and steps.times is not None else steps.places
+    ends = np.minimum(lasts + stream.spacing, np.append(starts[1:], np.inf)).tolist()
+    breaks = {after - 1: ends[after - 1] for after in _pauses(stream, steps) + steps.holes().tolist()}
+    return {"edges": [*starts.tolist(), ends[-1]], "breaks": breaks}
 
 
-def _score_strip(outline: Outline, is_classifier: bool) -> _Strip:
-    title, width = "Probability of the positive class" if is_classifier else "Score", int(outline.counts[0])
-    score = _steps(outline.peaks.round(2).tolist(), color=plotting.INK, width=1)
-    score["hovertemplate"] = "%{y}<extra></extra>"
-    return _Strip(
-        _caption(title, f"the highest of every {width:,} events" if width > 1 else ""),
-        [score],
-        from_zero=True,
-    )
+def _score_strip(findings: Findings, stream: Stream, steps: Steps) -> _Strip:
+    score = {"steps": steps.peaks.round(2).tolist(), "line": {"color": plotting.INK, "width": 1}}
+    traces = [score]
+    if accepted := [incident for incident in stream.incidents if incident.outcome == "accepted"]:
+        x = [stream.span(incident)[1] for incident in accepted]
+        marks = {"x": x, "y": [0] * len(x), "hovertemplate": "accepted as the new normal<extra></extra>"}
+        traces.append(marks | markers(plotting.GREEN, 10, "triangle-up") | {"cliponaxis": False})
+    title = "Probability of the positive class" if findings.is_classifier else "Score"
+    return _Strip(_caption(title), traces, _SMALL_STRIP, {"rangemode": "tozero"}, findings.alarm_score)
 
 
-def _feature_strips(stream: Stream, outline: Outline, most: int) -> list[_Strip]:
+def _feature_strips(steps: Steps) -> list[_Strip]:
     strips = []
-    edge = {"width": 0.7, "color": "#9dbbda"}  # It keeps a spike in one narrow step visible.
-    for name, values in list(outline.features.items())[:most]:
-        low, mean, high = rounded(values)
-        traces = [
-            _steps(low, **edge) | {"hovertemplate": "min %{y}<extra></extra>"},
-            _steps(high, **edge)
-            | {
-                "hovertemplate": "max %{y}<extra></extra>",
-                "fill": "tonexty",
-                "fillcolor": plotting.PALE_BLUE,
-            },
-            _steps(mean) | {"hovertemplate": "mean %{y}<extra></extra>"},
-        ]
-        strips.append(_Strip(_feature_caption(stream, name), traces))
+    for name in steps.names:
+        own = steps.feature(name)
+        lowest, highest, low, high = rounded([own.min, own.max, own.low, own.high])
+        band = {"between": [low, high], "band": True, "fillcolor": plotting.PALE_GREEN, "line": {"width": 0}}
+        values = {"between": [lowest, highest], "fillcolor": plotting.PALE_BLUE, "line": {"width": 1}}
+        strips.append(_Strip(_caption(name), [values] if np.isnan(own.low).all() else [band, values]))
     return strips
 
 
-def _alarm_strips(stream: Stream, detail: Detail, timed: bool) -> list[_Strip]:
-    alarms = stream.top_alarms[: detail.points]
-    places = _where(alarms, timed)
-    score = {"x": places, "y": [round(alarm.score, 1) for alarm in alarms], **markers(plotting.INK, 4)}
-    score["hovertemplate"] = "score %{y}<extra></extra>"
-    which = "alarms only" if len(alarms) == stream.alarms else f"the {len(alarms):,} highest alarms"
-    strips = [_Strip(_caption("Score", which), [score], from_zero=True)]
+def _fault_strip(stream: Stream) -> _Strip:
+    traces = []
+    for found, color in (True, plotting.PALE_PURPLE), (False, plotting.PURPLE):
+        faults = [fault for fault in stream.faults if fault.found == found]
+        verdict = "found" if found else "missed"
+        notes = [f"{verdict}: {formats.count(fault.end_n - fault.start_n + 1, 'event')}" for fault in faults]
+        traces.append(plotting.bars([*map(stream.span, faults)], 0, color, notes))
+    return _Strip(_caption("Labelled faults"), traces, 16, {"visible": False, "range": [-1, 1]})
+
+
+def _alarm_strips(stream: Stream, detail: Detail, alarm_score: float | None) -> list[_Strip]:
+    alarms = stream.top_alarms[: detail.steps]
+    places = [stream.place(alarm.time, alarm.n) for alarm in alarms]
     blamed: dict[str, list[tuple[Any, float, float]]] = {name: [] for name in stream.suspects}
     for place, alarm in zip(places, alarms, strict=True):
         for cause in alarm.causes:
-            if cause["observed"] is not None:
+            if cause["observed"] is not None and cause["expected"] is not None:
                 blamed.setdefault(cause["feature"], []).append((place, cause["observed"], cause["expected"]))
+    strips = []
     for name in [name for name, points in blamed.items() if points][: detail.features]:
         x, observed, expected = zip(*blamed[name], strict=True)
         traces = [
-            {
-                "x": x,
-                "y": rounded(values),
-                "hovertemplate": label + " %{y}<extra></extra>",
-                **markers(color, 4),
-            }
+            {"x": x, "y": rounded(values), "hovertemplate": label + " %{y}<extra></extra>"}
+            | markers(color, 5)
             for label, values, color in (
-                ("expected", expected, plotting.BLUE),
-                ("was", observed, plotting.RED),
+                ("expected", expected, plotting.GREEN),
+                ("was", observed, plotting.BLUE),
             )
         ]
-        strips.append(
-            _Strip(_caption(plotting.text(name), "at its alarms (red), and as expected (blue)"), traces)
-        )
-    return strips
+        strips.append(_Strip(_caption(name), traces))
+    score = {"x": places, "y": [round(alarm.score, 1) for alarm in alarms], **markers(plotting.INK, 4)}
+    score["hovertemplate"] = "score %{y}<extra></extra>"
+    return [*strips, _Strip(_caption("Score"), [score], _SMALL_STRIP, {"rangemode": "tozero"}, alarm_score)]
 
 
-def _drift_strip(stream: Stream, points: int, timed: bool) -> _Strip:
+def _drift_strip(stream: Stream, points: int) -> _Strip:
+    """Each window has its own bar, so its distance is drawn as a multiple of that."""
     windows, drifts = _highest(stream.windows, points), _highest(stream.drifts, points // 4)
-    curve: Figure = {"x": _where(windows, timed), "y": rounded([window.l2 for window in windows])}
-    curve |= {"line": {"color": plotting.MUTED}, "hovertemplate": "L₂ %{y}<extra></extra>"}
+    curve, verdicts = (
+        {
+            "x": [stream.place(window.time, window.n) for window in some],
+            "y": [round(window.strength, 3) for window in some],
+            "hovertext": [*map(_described, some)],
+            "hoverinfo": "text",
+        }
+        for some in (windows, drifts)
+    )
+    curve |= {"line": {"color": plotting.MUTED}}
     curve |= {"mode": "lines+markers", "marker": {"size": 3}} if len(windows) < 100 else {}
-    verdicts: Figure = {"x": _where(drifts, timed), "y": rounded([window.l2 for window in drifts])}
-    verdicts |= markers(plotting.AMBER, 8, "diamond") | {"hoverinfo": "text", "cliponaxis": False}
-    verdicts["hovertext"] = [
-        "<br>".join(
-            ["<b>drift</b>"]
-            + [
-                f"{plotting.text(part['feature'])} {formats.percent(part['share'])}"
-                for part in window.contributions
-            ]
-        )
-        for window in drifts
-    ]
-    found = f"drift in {len(stream.drifts):,}" if drifts else "no drift in"
-    note = f"{found}{' of' if drifts else ''} {formats.count(len(stream.windows), 'window')}"
-    return _Strip(_caption("L₂ distance from the reference", note), [curve, verdicts], from_zero=True)
+    verdicts |= markers(plotting.AMBER, 8, "diamond") | {"cliponaxis": False}
+    has_bars = all(window.threshold for window in windows)
+    title = "Drift strength (1 or more is drift)" if has_bars else "Drift, as L₂ distance"
+    level = 1.0 if has_bars else None
+    return _Strip(_caption(title), [curve, verdicts], _SMALL_STRIP, {"rangemode": "tozero"}, level)
+
+
+def _described(window: DriftWindow) -> str:
+    verdict = "<b>drift</b>" if window.drift else "no drift"
+    if window.drift and window.l2 < (window.threshold or 0):
+        return f"{verdict}, by the test of one feature"
+    bar = f", bar {formats.number(window.threshold)}" if window.threshold else ""
+    return f"{verdict}: L₂ distance {formats.number(window.l2)}{bar}"
 
 
 def _highest(windows: list[DriftWindow], most: int) -> list[DriftWindow]:
-    """The window with the greatest distance in each of at most `most` runs."""
+    """The strongest window in each of at most `most` runs."""
     run = max(math.ceil(len(windows) / most), 1)
-    return [max(windows[i : i + run], key=lambda window: window.l2) for i in range(0, len(windows), run)]
-
-
-def _where(events: Sequence[Alarm | DriftWindow], timed: bool) -> list[Any]:
-    times = moments([event.time or "" for event in events]) if timed else None
-    return plotting.positions([event.n for event in events], times)
-
-
-def _ends(incident: Incident, timed: bool) -> np.ndarray:
-    if timed:
-        return moments([incident.start or "", incident.end or ""])
-    return np.array([incident.start_n, incident.end_n])
-
-
-def _shade(incident: Incident, timed: bool) -> Figure:
-    ends = _ends(incident, timed)
-    # The border keeps an incident visible when it is narrower than a pixel.
-    border = {"color": "rgba(209,52,47,0.35)", "width": 1}
-    return _band(plotting.positions(ends, ends if timed else None), plotting.PALE_RED, border, "below")
-
-
-def _gaps(outline: Outline) -> list[Figure]:
-    """Cover the steps where no events came for a long while, or they would look like steady values."""
-    assert outline.times is not None
-    starts, ends = outline.times
-    silences = starts[1:] - ends[:-1]
-    if not len(silences):
-        return []
-    usual = np.median(np.diff(starts))
-    least = max(5 * usual, (ends[-1] - starts[0]) / 100)
     return [
-        _band(
-            plotting.positions([], np.array([ends[i] + usual, starts[i + 1]])),
-            "#f4f5f7",
-            {"width": 0},
-            "above",
-        )
-        for i in np.argsort(-silences)[:_MOST_GAPS]
-        if silences[i] > least
+        max(windows[i : i + run], key=lambda window: window.strength) for i in range(0, len(windows), run)
     ]
 
 
-def _band(ends: list[Any], fill: str, border: Figure, layer: str) -> Figure:
-    place = {"x0": ends[0], "x1": ends[1], "yref": "paper", "y0": 0, "y1": 1}
-    return {"type": "rect", **place, "fillcolor": fill, "line": border, "layer": layer}
+def _shade(span: list[float]) -> Figure:
+    # The border keeps an incident visible when it is narrower than a pixel.
+    return _stretch(span, plotting.PALE_RED, {"color": "rgba(209,52,47,0.35)", "width": 1})
 
 
-def _feature_caption(stream: Stream, name: str) -> str:
-    blamed = sum(incident.causes[0]["feature"] == name for incident in stream.incidents if incident.causes)
-    return _caption(
-        plotting.text(name), f"main cause of {formats.count(blamed, 'incident')}" if blamed else ""
-    )
+def _pause(span: list[float]) -> Figure:
+    return _stretch(span, plotting.GREY, {"width": 0})
 
 
-def _caption(title: str, note: str) -> str:
-    return f'<b>{title}</b>   <span style="color:{plotting.MUTED}">{note}</span>'
+def _stretch(span: list[float], fill: str, border: Figure) -> Figure:
+    place = {"x0": span[0], "x1": span[1], "yref": "paper", "y0": 0, "y1": 1}
+    return {"type": "rect", **place, "fillcolor": fill, "line": border, "layer": "below"}
+
+
+def _caption(title: str) -> str:
+    return f"<b>{plotting.text(title, _LONGEST_CAPTION)}</b>"

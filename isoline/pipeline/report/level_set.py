@@ -1,175 +1,196 @@
-"""The region that a key's final model takes as normal, over its two most relevant features."""
+"""Two pictures of normal: the values that a key's final model accepts, and values against expected ones.
+
+The detector also judges each value against its forecast, so usual values can make an incident. The first
+picture therefore marks only the incidents that lie outside its region, and names the others.
+"""
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from isoline.kernels.arrays import Flags, Floats
-from isoline.kernels.detector.baseline import LEVEL
-from isoline.kernels.sampling.geometry import FOLLOW
-from isoline.models.detector.estimator import LevelSetDetector
-from isoline.models.detector.fit import Fit
-from isoline.models.monitor.key_monitor import KeyMonitor
+from isoline.models.history.steps import Steps
 from isoline.models.state import StateError
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.report import plotting
+from isoline.pipeline.report import formats, plotting
 from isoline.pipeline.report.plotting import Figure, markers, rounded, spread, titled
 from isoline.pipeline.report.results import RunFolder
-from isoline.pipeline.report.stream import Incident, Stream
+from isoline.pipeline.report.stream import Incident, Stream, link
 
-_GRID, _DOTS, _INCIDENTS, _HEIGHT = 48, 250, 40, 250
-_REACH = 2.5  # widths of the bulk: an incident beyond that is drawn at the edge
-
-
-class _Feature(NamedTuple):
-    """A wandering feature is judged by its distance from a moving baseline, so the region moves with it.
-
-    `sample` is the reservoir, moved to where the baseline ended.
-    """
-
-    name: str
-    sample: Floats
-    weights: Floats
-    follow: float
-    baseline: float
-    is_residual: bool
-
-    def place(self, incident: Incident) -> float:
-        """Where the incident's worst moment lies; at the usual value if this feature was no cause of it."""
-        usual = float(np.nanmedian(self.sample))
-        for cause in incident.causes:
-            if cause["feature"] == self.name and cause["expected"] is not None:
-                if self.is_residual:
-                    return usual + cause["observed"] - cause["expected"]
-                return cause["observed"] + self.follow * (self.baseline - cause["expected"])
-        return usual
-
-    def bulk(self) -> Floats:
-        """The range of 99% of events. It takes the weights, since the reservoir favours the tails."""
-        return np.nanquantile(self.sample, [0.005, 0.995], weights=self.weights, method="inverted_cdf")
-
-    def surroundings(self) -> Floats:
-        low, high = self.bulk()
-        width = high - low or np.nanstd(self.sample) or abs(high) / 10 or 1.0
-        return np.linspace(low - _REACH * width, high + _REACH * width, _GRID)
-
-    def grid(self, places: list[float], normal: Flags) -> Floats:
-        """Covers the bulk, the `normal` part of `surroundings`, and the `places` within them."""
-        around = self.surroundings()
-        ends = np.concatenate([self.bulk(), around[normal], places])
-        low, high = ends.clip(around[0], around[-1])[[ends.argmin(), ends.argmax()]]
-        margin = 1.5 * (around[1] - around[0])
-        return np.linspace(low - margin, high + margin, _GRID)
-
-    @property
-    def title(self) -> str:
-        return plotting.text(self.name, 30) + (" − its seasonal value" if self.is_residual else "")
+_GRID, _DOTS, _INCIDENTS, _HEIGHT = 40, 250, 8, 250
+_REACH = 6  # widths of the bulk: an incident beyond that is drawn at the edge, with its value
+_DOT = markers("rgba(28,36,48,0.35)", 3) | {"hoverinfo": "skip"}
 
 
 def level_set_charts(
     results: RunFolder, streams: list[Stream], alarm_score: float | None
 ) -> Iterator[tuple[Stream, Figure]]:
     """The charts of those `streams` whose models the run kept."""
-    wanted = {(stream.key, stream.shard): stream for stream in streams}
+    wanted = {(stream.key, stream.shard): stream for stream in streams if stream.ready and stream.steps}
     for record in results.records("models"):
+        from isoline.models.monitor.key_monitor import KeyMonitor  # It loads river and Numba.
+
         try:
             monitor = KeyMonitor.from_bytes(record["model"])
         except StateError as error:
             raise JobError(f"{results.folder.name}: cannot load a saved model: {error}") from None
         stream = wanted.get((monitor.key, monitor.shard))
-        if stream and (figure := level_set_chart(monitor.detector, stream, alarm_score)):
+        if stream and (figure := _level_set_chart(monitor.detector, stream, alarm_score)):
             yield stream, figure
 
 
-def level_set_chart(detector: LevelSetDetector, stream: Stream, alarm_score: float | None) -> Figure | None:
-    """With one feature, the score against its value. None in warm-up, or with no numeric feature."""
-    features = _most_relevant(detector, stream)
-    if not features:
+def expectation_chart(stream: Stream) -> Figure | None:
+    """The most blamed feature against what was expected of it. Ordinary events lie along the diagonal."""
+    if (steps := stream.steps) is None or not steps.names:
         return None
-    names = {feature.name for feature in features}
+    name, ordinary = steps.names[0], _ordinary(stream, steps)
+    own = steps.feature(name)
+    dots = np.array([own.expected[ordinary], own.first[ordinary]])
+    blamed = [
+        (incident, cause)
+        for incident in stream.incidents
+        for cause in incident.main_causes
+        if cause["feature"] == name and None not in (cause["observed"], cause["expected"])
+    ][:_INCIDENTS]
+    if not (blamed and np.isfinite(dots).all(axis=0).any()):
+        return None
+    places = np.array([[cause[part] for _, cause in blamed] for part in ("expected", "observed")])
+    ends = _range(dots[1], places.ravel())
+    diagonal = {"x": ends, "y": ends, "line": {"color": plotting.GREEN, "width": 1}, "hoverinfo": "skip"}
+    marks = _marks([incident for incident, _ in blamed], places, [ends, ends])
+    title = plotting.text(name, 24)
+    layout = {"height": _HEIGHT, "xaxis": titled(f"{title}, as expected", range=ends)}
+    layout["yaxis"] = titled(f"{title}, as it was", range=ends)
+    return {
+        "data": [diagonal, _DOT | {"x": rounded(dots[0]), "y": rounded(dots[1])}, marks],
+        "layout": layout,
+    }
+
+
+def _level_set_chart(detector: Any, stream: Stream, alarm_score: float | None) -> Figure | None:
+    """With one feature, the score against its value. None in warm-up, or with no feature that varies."""
+    assert stream.steps is not None
+    ordinary = _ordinary(stream, stream.steps)
+    samples = {name: stream.steps.feature(name).first[ordinary] for name in stream.steps.names}
+    samples = {name: sample for name, sample in samples.items() if np.isfinite(sample).any()}
+    names = [name for name in samples if name in stream.suspects or len(np.unique(samples[name])) > 1][:2]
+    if not names or detector.last_fit is None:
+        return None
+
+    def scores(values: Any) -> Floats:
+        """On the grid of the values of each feature."""
+        across = values[0] if len(names) == 2 else values[0][:1]
+        return detector.contour_scores(names[0], names[-1], across, values[-1])
+
     incidents = [i for i in stream.incidents if i.causes and i.causes[0]["feature"] in names][:_INCIDENTS]
-    places = [[feature.place(incident) for incident in incidents] for feature in features]
-    x, y = features[0], features[-1]
-    moving = bool(x.follow or y.follow)
-    normal = detector.contour_scores(x.name, y.name, x.surroundings(), y.surroundings()) < (alarm_score or 3)
-    extents: list[Any] = [normal.any(axis=0), normal.any(axis=1)][-len(features) :]
-    grids = [*map(_Feature.grid, features, places, extents)]
-    layout: Figure = {"height": _HEIGHT, "xaxis": titled(x.title, ticks="", range=grids[0][[0, -1]].tolist())}
-    if len(features) == 1:
-        values = np.linspace(grids[0][0], grids[0][-1], 4 * _GRID)
-        scores = detector.contour_scores(x.name, x.name, [0.0], values)[:, 0]
-        layout["yaxis"] = titled("score", rangemode="tozero")
-        layout["shapes"] = [plotting.level_line(alarm_score, "alarm level")] if alarm_score else []
-        curve = {"x": rounded(values, 4), "y": scores.round(2).tolist()}
-        return {
-            "data": [curve | {"hovertemplate": "score %{y} at %{x}<extra></extra>"}],
-            "layout": layout,
-            "moving": moving,
-        }
-    layout["yaxis"] = titled(y.title, ticks="", range=grids[1][[0, -1]].tolist())
-    dots = spread(len(x.sample), _DOTS)
-    traces = [
-        *_contours(grids, detector.contour_scores(x.name, y.name, *grids), alarm_score),
-        {"x": rounded(x.sample[dots]), "y": rounded(y.sample[dots]), "hoverinfo": "skip"}
-        | markers("rgba(28,36,48,0.4)", 2.5),
-        _incident_marks(np.array(places), grids),
-    ]
-    return {"data": traces, "layout": layout, "moving": moving}
+    places = np.array([[incident.worst_value(name) for incident in incidents] for name in names])
+    there = np.array([scores(place[:, None]).item() for place in places.T])
+    outside = (there > (alarm_score or 3)) & np.isfinite(places).all(axis=0)
+    ranges = [_range(samples[name], row[outside]) for name, row in zip(names, places, strict=True)]
+    grids = [_grid(samples[name], ends) for name, ends in zip(names, ranges, strict=True)]
+    titles = [plotting.text(name, 30) for name in names]
+    if len(names) == 1:
+        curve = scores(grids)[:, 0]
+        places, titles = np.vstack([places, there]), [*titles, "score"]
+        ranges.append([0, 1.25 * float(max(curve.max(), *there, alarm_score or 3))])
+        traces = [{"x": grids[0].tolist(), "y": curve.round(2).tolist(), "hoverinfo": "skip"}]
+    else:
+        traces = _contours(grids, scores(grids), alarm_score)
+        traces.append(_DOT | {"x": rounded(samples[names[0]]), "y": rounded(samples[names[1]])})
+    shown = [incident for incident, is_out in zip(incidents, outside, strict=True) if is_out]
+    layout: Figure = {"height": _HEIGHT}
+    layout |= {f"{axis}axis": titled(t, range=r) for axis, t, r in zip("xy", titles, ranges, strict=True)}
+    if len(names) == 1 and alarm_score:
+        layout["shapes"] = [plotting.level_line(alarm_score, "alarm level")]
+    return {
+        "data": [*traces, _marks(shown, places[:, outside], ranges)],
+        "layout": layout,
+        "features": len(names),
+        "inside": [incident.number for incident in incidents if incident not in shown],
+    }
 
 
-def _most_relevant(detector: LevelSetDetector, stream: Stream) -> list[_Feature]:
-    state = detector.get_state()
-    if not state["fitted"]:
-        return []
-    options, fit = state["options"], Fit.from_state(state["fitted"], state["options"]["seed"])
-    columns, axes = fit.level_set.geometry.columns, fit.level_set.geometry.axes
-    follows = dict(zip(columns.tolist(), axes[:, FOLLOW].tolist(), strict=True))
-    # The columns of categorical fields come first; then each numeric feature, followed by its lags.
-    names, step, values = state["features"]["names"], options["lags"] + 1, fit.sample.values
-    first = state["tracks"].shape[1] - step * len(names)
-    places = {name: first + step * index for index, name in enumerate(names)}
-    varying = [
-        name for name in sorted(places) if places[name] in follows and np.nanstd(values[:, places[name]])
-    ]
-    features = []
-    for name in [name for name in dict.fromkeys(stream.suspects + varying) if places.get(name) in follows][
-        :2
-    ]:
-        column = places[name]
-        follow, baseline = follows[column], float(state["tracks"][LEVEL, column])
-        sample = values[:, column] + follow * (baseline - values[:, column] + fit.sample["gaps"][:, column])
-        features.append(
-            _Feature(name, sample, fit.sample["weight"], follow, baseline, bool(options["seasonality"]))
-        )
-    return features
+def _ordinary(stream: Stream, steps: Steps) -> np.ndarray:
+    """Steps at even distances, without those in an incident."""
+    starts = steps.places[0]
+    is_quiet: Flags = np.ones(len(steps), bool)
+    for incident in stream.incidents:
+        is_quiet[slice(*starts.searchsorted([incident.start_n, incident.end_n + 1]))] = False
+    even = np.unique(starts.searchsorted(starts[0] + spread(starts[-1] - starts[0] + 1, _DOTS)))
+    return even[is_quiet[even]]
+
+
+def _bulk(sample: Floats) -> tuple[float, float, float]:
+    """The ends of the usual values, and a width that is never 0."""
+    known = sample[np.isfinite(sample)].clip(-1e300, 1e300)
+    low, high = np.quantile(known, [0.01, 0.99], method="nearest").tolist()
+    return low, high, high - low or abs(high) / 10 or 1.0
+
+
+def _range(sample: Floats, places: Floats) -> list[float]:
+    """Covers the usual values, and the `places` within reach of them."""
+    low, high, width = _bulk(sample)
+    ends = np.append(places.clip(low - _REACH * width, high + _REACH * width), [low, high])
+    margin = max(0.12 * np.ptp(ends), 0.6 * width)
+    return [float(ends.min() - margin), float(ends.max() + margin)]
+
+
+def _grid(sample: Floats, ends: list[float]) -> Floats:
+    """Fine around the usual values, and coarse beyond them."""
+    low, high, width = _bulk(sample)
+    fine, coarse = np.linspace(low - 0.6 * width, high + 0.6 * width, _GRID), np.linspace(*ends, _GRID // 3)
+    return np.union1d(fine, coarse[(coarse < fine[0]) | (coarse > fine[-1])])
 
 
 def _contours(grids: list[Floats], scores: Floats, alarm_score: float | None) -> list[Figure]:
     """The alarm level in bold, and inside it the regions that hold 90%, 99% and so on of events."""
     grid = {"type": "contour", "x": rounded(grids[0], 4), "y": rounded(grids[1], 4), "showscale": False}
-    grid["z"] = scores.clip(0, 12).round(2).tolist()
-    last = math.ceil(alarm_score or 4) - 1
-    inner = {
-        "contours": {"coloring": "none", "start": 1, "end": max(last, 1), "size": 1},
-        "autocontour": False,
-    }
-    inner |= {
-        "line": {"color": "rgba(37,99,168,0.5)", "width": 0.7},
-        "hovertemplate": "score %{z}<extra></extra>",
-    }
+    grid |= {"z": scores.clip(0, 12).round(1).tolist(), "hoverinfo": "skip"}
+    last = max(math.ceil(alarm_score or 4) - 1, 1)
+    inner = {"contours": {"coloring": "none", "start": 1, "end": last, "size": 1}, "autocontour": False}
+    inner["line"] = {"color": "rgba(26,127,75,0.5)", "width": 0.7}
     if alarm_score is None:
         return [grid | inner]
-    edge = {"contours": {"type": "constraint", "operation": ">", "value": alarm_score}, "hoverinfo": "skip"}
-    edge |= {"fillcolor": "rgba(37,99,168,0.13)", "line": {"color": plotting.BLUE, "width": 1.8}}
+    edge = {"contours": {"type": "constraint", "operation": ">", "value": alarm_score}}
+    edge |= {"fillcolor": plotting.PALE_GREEN, "line": {"color": plotting.GREEN, "width": 1.8}}
     return [grid | edge, grid | inner]
 
 
-def _incident_marks(places: Floats, grids: list[Floats]) -> Figure:
-    shown = np.array([row.clip(grid[1], grid[-2]) for row, grid in zip(places, grids, strict=True)])
-    beyond = (shown != places).any(axis=0)
-    trace = {"x": shown[0].tolist(), "y": shown[1].tolist(), "hoverinfo": "text", **markers(plotting.RED, 7)}
-    trace["marker"]["symbol"] = np.where(beyond, "circle-open", "circle").tolist()
-    trace["hovertext"] = np.where(beyond, "an incident beyond the chart", "an incident").tolist()
-    return trace
+def _marks(incidents: list[Incident], places: Floats, ranges: list[list[float]]) -> Figure:
+    """Each incident by its number. One that is off the chart is an arrow at the edge, with its value."""
+    low, high = np.array(ranges).T[:, :, None]
+    shares = (places - low) / (high - low)
+    beyond = (shares < 0) | (shares > 1)
+    shares = np.where(beyond, shares.clip(0.06, 0.94), shares)
+    names = [f"#{incident.number}" for incident in incidents]
+    for axis, index in np.argwhere(beyond):
+        names[index] += f" ({formats.number(places[axis, index])})"
+    arrows = np.where(shares > 0.5, [["right"], ["up"]], [["left"], ["down"]])
+    symbols = np.where(beyond.any(axis=0), "triangle-" + np.where(beyond[1], arrows[1], arrows[0]), "circle")
+    x, y = (low + shares * (high - low)).tolist()
+    return {
+        "x": x,
+        "y": y,
+        "mode": "markers+text",
+        "text": _without_overlaps(names, shares),
+        "textposition": np.where(shares[0] > 0.5, "middle left", "middle right").tolist(),
+        "textfont": {"color": plotting.RED, "size": 12},
+        "marker": {"color": plotting.RED, "size": 9, "opacity": 1, "symbol": symbols.tolist()},
+        "hovertext": names,
+        "hoverinfo": "text",
+        "customdata": [link(incident.stream, incident) for incident in incidents],
+    }
+
+
+def _without_overlaps(names: list[str], shares: Floats) -> list[str]:
+    """Marks that fall together share the label of the worst, so that it can be read."""
+    groups: dict[int, list[str]] = {}
+    for index, name in enumerate(names):
+        near = (first for first in groups if (abs(shares[:, first] - shares[:, index]) < (0.3, 0.08)).all())
+        groups.setdefault(next(near, index), []).append(name)
+    labels = [""] * len(names)
+    for first, (name, *others) in groups.items():
+        labels[first] = f"{name} and {len(others)} more" if others else name
+    return labels

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from apache_beam.io.filesystem import BeamIOError
 from apache_beam.io.filesystems import FileSystems
 
+from isoline.models.history.worst import TIMELINES
 from isoline.models.monitor.records import Record
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.read.files import escaped, list_files
@@ -35,10 +36,15 @@ class RunFolder:
         except (OSError, ValueError, KeyError, TypeError):
             raise JobError(f"{path}: its {SUMMARY} is damaged or not Isoline's: run the job again") from None
 
+    @property
+    def is_live(self) -> bool:
+        return "files" not in self.summary
+
     def files(self, kind: str) -> list[str]:
-        if "files" in self.summary:
+        if not self.is_live:
             return self.summary["files"].get(kind, [])
-        found = list_files(escaped(self.folder.join(kind)) + "-[0-9]*.jsonl")
+        pattern = TIMELINES if kind == "timelines" else f"{kind}-[0-9]*.jsonl"
+        found = list_files(f"{escaped(self.folder.path)}/{pattern}")
         return sorted(os.path.basename(path) for path, _ in found)
 
     def records(self, kind: str) -> Iterator[Record]:

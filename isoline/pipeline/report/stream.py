@@ -1,21 +1,33 @@
 """All that the report knows about one key, or about one shard of a key."""
 
+import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
+from urllib.parse import urlencode
 
+import numpy as np
+
+from isoline.models.history.steps import Steps, micros
+from isoline.models.history.timeline import suspects
 from isoline.models.monitor.incidents import severity
 from isoline.models.monitor.records import Record
-from isoline.pipeline.report.outline import Outline
 
 _NOTABLE_SHARE = 0.1
+_STEPS_FOR_A_MEDIAN = 32
+_LONGEST_ADDRESS = 200
+_SHORTEST_SPAN = 1_000_000  # microseconds
 
 
 @dataclass(slots=True, eq=False)
 class Incident:
     stream: "Stream"
+    kind: str
     status: str
+    outcome: str | None
     start: str | None
     end: str | None
     start_n: int
@@ -23,10 +35,20 @@ class Incident:
     alarms: int
     peak_score: float
     causes: list[Record]
+    number: int = 0  # its place in the report's table
 
     @property
     def severity(self) -> float:
-        return severity(self.peak_score, self.alarms)
+        return 0.0 if self.is_silence else severity(self.peak_score, self.alarms)
+
+    @property
+    def is_silence(self) -> bool:
+        return self.kind == "silence"
+
+    @property
+    def address(self) -> str:
+        """Its name in a link, which stays the same when the report is written again."""
+        return f"after-{self.start_n}" if self.is_silence else str(self.start_n)
 
     @property
     def main_causes(self) -> list[Record]:
@@ -35,6 +57,41 @@ class Incident:
     def extend(self, alarm: Record) -> None:
         self.end, self.end_n, self.alarms = alarm["time"], alarm["n"], self.alarms + 1
         self.peak_score = max(self.peak_score, alarm["score"])
+
+    def median(self, feature: str) -> float | None:
+        """The feature's median during the incident, if the history is fine enough there to tell."""
+        steps, inside, length = self.stream.steps, self._steps(), self.end_n - self.start_n + 1
+        if steps is None or feature not in steps.names or length < 3:
+            return None
+        values, weights = steps.feature(feature).first[inside], steps.counts[inside]
+        known = ~np.isnan(values)
+        if len(values) < min(length, _STEPS_FOR_A_MEDIAN) or not known.any():
+            return None
+        return float(np.quantile(values[known], 0.5, weights=weights[known], method="inverted_cdf"))
+
+    def worst_value(self, feature: str) -> float:
+        """The feature's value at the incident's worst moment, or NaN."""
+        for cause in self.causes:
+            if cause["feature"] == feature and cause["observed"] is not None:
+                return cause["observed"]
+        steps, inside = self.stream.steps, self._steps()
+        if steps is None or inside.start == inside.stop:
+            return np.nan
+        return float(steps.feature(feature).first[inside][steps.peaks[inside].argmax()])
+
+    def _steps(self) -> slice:
+        steps = self.stream.steps
+        return slice(*steps.places[0].searchsorted([self.start_n, self.end_n + 1])) if steps else slice(0, 0)
+
+
+class Fault(NamedTuple):
+    """A run of events that are labelled anomalous. It is found if an incident overlaps it."""
+
+    start: str | None
+    end: str | None
+    start_n: int
+    end_n: int
+    found: bool
 
 
 class Alarm(NamedTuple):
@@ -50,6 +107,16 @@ class DriftWindow(NamedTuple):
     l2: float
     drift: bool
     contributions: list[Record]
+    threshold: float | None = None
+    start_n: int = 0
+    changes: Sequence[Record] = ()
+
+    @property
+    def strength(self) -> float:
+        """Its distance as a multiple of its bar. A verdict from the test of one feature counts as 1."""
+        if not self.threshold:
+            return self.l2
+        return max(self.l2 / self.threshold, float(self.drift))
 
 
 class Refit(NamedTuple):
@@ -59,26 +126,33 @@ class Refit(NamedTuple):
 
 @dataclass(eq=False)
 class Stream:
-    """Without a timeline, it has `top_alarms` in place of `outline`. A live job gives no count of events."""
+    """A key whose history was not kept has `top_alarms` in place of `steps`."""
 
     key: str
     shard: int | None
-    incidents: list[Incident] = field(default_factory=list)  # the most severe first
+    incidents: list[Incident] = field(default_factory=list)  # anomalies, the most severe first
+    silences: list[Incident] = field(default_factory=list)
     windows: list[DriftWindow] = field(default_factory=list)
     refits: list[Refit] = field(default_factory=list)
     top_alarms: list[Alarm] = field(default_factory=list)
-    outline: Outline | None = None
+    faults: list[Fault] = field(default_factory=list)  # the longest
+    steps: Steps | None = None
     events: int | None = None
     ready: int | None = None
     alarms: int = 0
+    found: int = 0
+    missed: int = 0
     feature_count: int = 0
-
-    def sort_incidents(self) -> None:
-        self.incidents.sort(key=lambda incident: (-incident.severity, incident.start_n))
 
     @property
     def name(self) -> str:
         return self.key if self.shard is None else f"{self.key} (shard {self.shard})".lstrip()
+
+    @property
+    def address(self) -> str:
+        """Its name in a link."""
+        is_short = len(self.name) <= _LONGEST_ADDRESS
+        return self.name if is_short else hashlib.blake2b(self.name.encode(), digest_size=12).hexdigest()
 
     @property
     def alarm_rate(self) -> float | None:
@@ -89,21 +163,54 @@ class Stream:
         return [window for window in self.windows if window.drift]
 
     @cached_property
+    def onsets(self) -> list[DriftWindow]:
+        """The first window of each run of drifts, the strongest first."""
+        pairs = pairwise([None, *self.windows])
+        firsts = [
+            window for before, window in pairs if window and window.drift and not (before and before.drift)
+        ]
+        return sorted(firsts, key=lambda window: -window.strength)
+
+    @cached_property
     def suspects(self) -> list[str]:
-        """The features to look at first: the worst incident's, then by blame for incidents and drift."""
-        blame: Counter[str] = Counter()
-        for incident in self.incidents:
-            for cause in incident.causes:
-                blame[cause["feature"]] += cause["share"] * incident.severity
         moved: Counter[str] = Counter()
         for window in self.drifts:
-            for part in window.contributions:
-                moved[part["feature"]] += part["share"]
-        worst = [cause["feature"] for incident in self.incidents[:1] for cause in incident.main_causes]
-        return list(dict.fromkeys(worst + [name for name, _ in blame.most_common() + moved.most_common()]))
+            moved.update({part["feature"]: part["share"] for part in window.contributions})
+        return suspects([(incident.severity, incident.causes) for incident in self.incidents], moved)
 
     @property
-    def urgency(self) -> tuple[float, int, int, str]:
+    def urgency(self) -> tuple[float, int, int, int, int, str]:
         """Sorts the key that most needs a look first."""
         worst = self.incidents[0].severity if self.incidents else 0.0
-        return -worst, -len(self.drifts), -self.alarms, self.name
+        return -worst, -self.missed, -len(self.silences), -len(self.drifts), -self.alarms, self.name
+
+    @cached_property
+    def is_timed(self) -> bool:
+        """Whether to draw against time. Events that all have about one time are drawn by their number."""
+        if self.steps is not None:
+            return self.steps.times is not None and bool(np.ptp(self.steps.times) >= _SHORTEST_SPAN)
+        events: list[Alarm | DriftWindow] = [*self.top_alarms[:1], *self.windows[:1]]
+        return any(event.time for event in events) or bool(self.silences)
+
+    @cached_property
+    def spacing(self) -> float:
+        """How far one event usually is from the next on the axis."""
+        if not self.is_timed:
+            return 1
+        return self.steps.spacing() / 1000 if self.steps else 0
+
+    def place(self, time: str | None, n: int) -> float:
+        """Where an event lies on the key's axis: its epoch milliseconds, or its number."""
+        return int(micros([time])[0]) / 1000 if self.is_timed and time else n
+
+    def span(self, run: Incident | Fault) -> list[float]:
+        """From the start of the first event's step to the end of the last one's. A silence lies between."""
+        start, end = self.place(run.start, run.start_n), self.place(run.end, run.end_n)
+        if isinstance(run, Incident) and run.is_silence:
+            return [min(start + self.spacing, end), end]
+        return [start, max(start, end) + self.spacing]
+
+
+def link(stream: Stream, incident: Incident | None = None) -> str:
+    """The address within the page of a key, or of one of its incidents."""
+    return "#" + urlencode({"key": stream.address} | ({"incident": incident.address} if incident else {}))

@@ -7,8 +7,10 @@ import re
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 
+from isoline.models.history.steps import Readings, Steps
 from isoline.pipeline.beam.run import run_job
 from isoline.pipeline.job.loading import make_job
 from isoline.pipeline.report import write_report
@@ -57,6 +59,22 @@ def records(out, kind):
     return [
         json.loads(line) for path in out.glob(f"{kind}-*.jsonl") for line in path.read_text().splitlines()
     ]
+
+
+def steps_of(values, seconds=None):
+    """A step for each value of one feature."""
+    places, values, blank = (
+        np.arange(1, len(values) + 1),
+        np.array([values]),
+        np.full((1, len(values)), np.nan),
+    )
+    times = None if seconds is None else np.array([seconds, seconds]) * 10**6
+    readings = Readings(values, values, values, blank, blank, blank)
+    return Steps(np.array([places, places]), times, places % 2, np.abs(values[0]), ("a",), readings)
+
+
+def milliseconds(time):
+    return int(np.datetime64(time.removesuffix("Z"), "ms").astype(int))
 
 
 def captions(figure):

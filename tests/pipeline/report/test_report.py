@@ -22,7 +22,7 @@ from isoline.pipeline.report.findings import gather
 from isoline.pipeline.report.results import RunFolder
 from isoline.pipeline.write.encode import json_lines
 from tests.pipeline.report import pages
-from tests.pipeline.report.pages import PUMPS, Page, captions, records, report, run
+from tests.pipeline.report.pages import PUMPS, Page, captions, milliseconds, records, report, run
 
 TABLE = pumps(4, 2000)
 
@@ -42,10 +42,15 @@ def copy(out, tmp_path):
     return shutil.copytree(out, tmp_path / "out [copy]")
 
 
+def strip(figure, caption):
+    number = captions(figure).index(caption) + 1
+    return [trace for trace in figure["data"] if trace["yaxis"] == f"y{number if number > 1 else ''}"]
+
+
 def test_the_headline_says_where_when_and_why(page):
     assert re.search(
-        r"incidents in \d of 4 keys The worst began in pump-3 at 2026-03-02 10:20:00 UTC and lasted 3\d min"
-        r".{0,8} vibration high at [45]\.\d+ \(expected 2",
+        r"The worst began in pump-3 at 2026-03-02 10:2\d:\d0 UTC.{1,5}lasted \d\d min"
+        r".{0,30} vibration high: median 4\.\d+, at worst [45]\.\d+ \(expected 2",
         page.text,
     )
 
@@ -61,14 +66,25 @@ def test_each_incident_is_listed_once_by_severity(out, page):
 
 def test_a_keys_history_shows_its_data_with_the_cause_first(out, page):
     figure = page.keys[0]["figures"]["history"]
-    assert [caption.split()[0] for caption in captions(figure)[:3]] == ["Score", "vibration", "pressure"]
-    score, low, high = (trace["y"] for trace in figure["data"][:3])
+    assert captions(figure)[:2] == ["Labelled faults", "vibration"]
+    low, high = strip(figure, "vibration")[-1]["between"]
     vibration = TABLE["vibration"].to_numpy()[2::4]
     assert (min(low), max(high)) == pytest.approx((vibration.min(), vibration.max()), abs=0.01)
     scores = [record["score"] for record in records(out, "scores") if record["key"] == "pump-3"]
-    assert max(score) == pytest.approx(max(scores), abs=0.01)
-    assert len(figure["x"]) == len(score)
-    assert "2026-03-02T10:20:00" in [shape["x0"] for shape in figure["layout"]["shapes"]]
+    assert max(strip(figure, "Score")[0]["steps"]) == pytest.approx(max(scores), abs=0.01)
+    assert len(figure["edges"]) == len(low) + 1
+
+
+def test_an_incident_keeps_every_event_around_it(page):
+    key, vibration = page.keys[0], TABLE["vibration"].to_numpy()[2::4]
+    figure, fault = key["figures"]["history"], milliseconds("2026-03-02T10:30")
+    [incident] = [each for each in key["incidents"] if each["span"][0] < fault < each["span"][1]]
+    edges, (start, end) = np.array(figure["edges"][:-1]), incident["range"]
+    seen = (edges >= start) & (edges < end)
+    rows = ((edges[seen] - edges[0]) // 30_000).astype(int)
+    assert set(np.diff(rows)) == {1} and len(rows) > 150
+    for values in strip(figure, "vibration")[-1]["between"]:
+        assert np.array(values)[seen] == pytest.approx(vibration[rows], abs=0.01)
 
 
 def test_drift_rate_and_bandwidth_charts_match_the_records(out, page):
@@ -78,8 +94,8 @@ def test_drift_rate_and_bandwidth_charts_match_the_records(out, page):
         for kind in ("drift", "fits", "alarms")
     )
     curve, verdicts = figures["history"]["data"][-2:]
-    assert curve["y"] == pytest.approx([window["l2"] for window in drift], abs=0.01)
-    assert verdicts["x"] == [window["time"][:19] for window in drift if window["drift"]] != []
+    assert curve["x"] == [milliseconds(window["time"]) for window in drift] != []
+    assert verdicts["x"] == [milliseconds(window["time"]) for window in drift if window["drift"]]
     assert figures["bandwidth"]["data"][0]["x"] == [fit["n"] for fit in fits]
     assert figures["bandwidth"]["data"][0]["y"] == pytest.approx([fit["sigma"] for fit in fits], rel=0.01)
     ready = sum(record["ready"] for record in records(out, "scores") if record["key"] == "pump-3")
@@ -92,38 +108,31 @@ def score_at(figure, x, y):
     return grid["z"][np.abs(np.array(grid["y"]) - y).argmin()][np.abs(np.array(grid["x"]) - x).argmin()]
 
 
-def test_the_contour_is_the_models_and_leaves_the_incident_outside(out, page):
+def test_the_contour_is_the_models_and_its_incidents_are_named_and_outside(out, page):
     figure = page.keys[0]["figures"]["level-set"]
-    assert [figure["layout"][axis]["title"]["text"] for axis in ("xaxis", "yaxis")] == [
-        "vibration",
-        "pressure",
-    ]
-    edge, _, _, incidents = figure["data"]
+    titles = [figure["layout"][axis]["title"]["text"] for axis in ("xaxis", "yaxis")]
+    assert titles == ["vibration", "pressure"]
+    edge, _, dots, incidents = figure["data"]
     saved = next(each["model"] for each in RunFolder(str(out)).records("models") if each["key"] == "pump-3")
-    detector = KeyMonitor.from_bytes(saved).detector
-    corner = detector.score_one({"vibration": edge["x"][3], "pressure": edge["y"][-2]})
-    assert edge["z"][-2][3] == pytest.approx(min(corner, 12), abs=0.05)
-    assert score_at(figure, 2.25, 5.4) < edge["contours"]["value"] == 3
-    assert score_at(figure, incidents["x"][0], incidents["y"][0]) > 3
+    scores = KeyMonitor.from_bytes(saved).detector.contour_scores(*titles, edge["x"], edge["y"])
+    assert np.array(edge["z"]) == pytest.approx(scores.clip(0, 12), abs=0.1)
+    assert edge["contours"]["value"] == 3
+    assert np.mean([score_at(figure, *dot) < 3 for dot in zip(dots["x"], dots["y"], strict=True)]) > 0.95
+    assert incidents["text"][0].startswith("#1")
+    assert all(score_at(figure, *mark) > 3 for mark in zip(incidents["x"], incidents["y"], strict=True))
 
 
-@pytest.mark.parametrize(
-    "detector",
-    [{}, {"lags": 2, "categorical": ["shift"]}, {"seasonality": "day"}],
-    ids=["plain", "lags", "day"],
-)
-def test_the_sample_lies_inside_the_contour_when_features_wander(tmp_path, detector):
-    rng = np.random.default_rng(1)
-    table = pa.table(
-        {"time": np.arange(3000).astype("datetime64[m]").astype("datetime64[s]") + 9 * np.arange(3000) * 60}
-        | {"shift": rng.choice(["day", "night"], 3000)}
-        | {"level": 500 + rng.normal(size=3000).cumsum(), "flow": rng.normal(20, 1, 3000)}
-    )
-    figure = report(run(table, tmp_path, time="time", detector=detector)).keys[0]["figures"]["level-set"]
-    dots = [
-        dot for dot in zip(figure["data"][2]["x"], figure["data"][2]["y"], strict=True) if None not in dot
-    ]
-    assert np.mean([score_at(figure, *dot) < 3 for dot in dots]) > 0.9
+def test_labelled_faults_are_drawn_and_counted_for_each_key(tmp_path):
+    values = np.random.default_rng(0).uniform(size=(2, 1500))
+    labels = np.zeros((2, 1500), bool)
+    labels[0, 900:920] = labels[1, 700:1098] = True
+    values[0, 900:920] += 50
+    table = pa.table({"rig": np.repeat(["loud", "quiet"], 1500), "a": values.ravel(), "y": labels.ravel()})
+    page = report(run(table, tmp_path, key="rig", label="y", detector={"alarm_rate": 1e-5}))
+    assert "Of 2 labelled faults, incidents found 1 and missed 1." in page.text
+    assert "1 labelled fault: 0 found, 1 missed" in Page(page.keys[1]["html"]).text
+    drawn = [[trace["x"] for trace in key["figures"]["history"]["data"][:2]] for key in page.keys]
+    assert drawn == [[[901, 921, None], []], [[], [701, 1099, None]]]
 
 
 def test_label_figures_match_scikit_learn(out, page):
@@ -168,7 +177,8 @@ def test_a_folder_on_another_file_system(copy, page):
 
 
 def test_the_page_refers_to_nothing_outside_itself(page):
-    assert [each[name] for _, each in page.tags for name in ("src", "href") if name in each] == ["data:,"]
+    addresses = [each[name] for _, each in page.tags for name in ("src", "href") if name in each]
+    assert [address for address in addresses if not address.startswith("#")] == ["data:,"]
     assert any(each.get("content", "").startswith("default-src 'none'") for _, each in page.tags)
 
 
@@ -177,7 +187,7 @@ def test_names_stay_text(tmp_path):
     for name in pages.MARKUP_FEATURE, pages.MARKUP_KEY, pages.FOREIGN_KEY, pages.FOREIGN_FEATURE:
         assert name in page.text
     assert "img" not in [tag for tag, _ in page.tags + Page(page.keys[0]["html"]).tags]
-    assert captions(page.keys[0]["figures"]["history"])[1].startswith(pages.MARKUP_FEATURE)
+    assert pages.MARKUP_FEATURE in captions(page.keys[0]["figures"]["history"])
 
 
 def test_keys_with_no_timeline_are_drawn_from_their_alarms(tmp_path, monkeypatch):
@@ -185,8 +195,8 @@ def test_keys_with_no_timeline_are_drawn_from_their_alarms(tmp_path, monkeypatch
     out = run(TABLE, tmp_path, **PUMPS)
     figure = report(out).keys[1]["figures"]["history"]
     alarms = [record for record in records(out, "alarms") if record["key"] == "pump-4"]
-    assert sorted(figure["data"][0]["x"]) == [alarm["time"][:19] for alarm in alarms]
-    assert captions(figure)[1].startswith("temperature at its alarms")
+    assert sorted(strip(figure, "Score")[0]["x"]) == [milliseconds(alarm["time"]) for alarm in alarms]
+    assert captions(figure)[0] == "temperature"
 
 
 def test_the_key_with_the_worst_incident_keeps_its_history_beside_one_with_more_alarms(tmp_path, monkeypatch):
@@ -199,7 +209,7 @@ def test_the_key_with_the_worst_incident_keeps_its_history_beside_one_with_more_
     assert alarms["large"] > alarms["small"]
     page = report(out)
     assert "The worst began in small" in page.text or "It began in small" in page.text
-    assert all(page.keys[0]["figures"].values())
+    assert page.keys[0]["figures"]["history"]["edges"] and page.keys[0]["figures"]["level-set"]
 
 
 def test_a_page_that_is_too_large_loses_detail_and_keeps_the_worst_key(out, page, monkeypatch):
@@ -208,7 +218,7 @@ def test_a_page_that_is_too_large_loses_detail_and_keeps_the_worst_key(out, page
     monkeypatch.setattr(page_module, "MAX_BYTES", limit)
     smaller = page_module.render(findings, {})
     assert len(smaller) <= limit
-    assert "2026-03-02T10:20:00" in json.dumps(Page(smaller.decode()).keys[0])
+    assert Page(smaller.decode()).keys[0]["address"] == "pump-3"
 
 
 def test_shards_are_shown_apart(tmp_path):
@@ -221,9 +231,10 @@ def test_one_feature_with_no_key_or_time(tmp_path):
     values = np.random.default_rng(0).normal(size=1500)
     values[1000:1010] += 30
     page = report(run(pa.table({"value": values}), tmp_path, drift=None))
-    assert "at event 1,001 and lasted" in page.text
-    [curve] = page.keys[0]["figures"]["level-set"]["data"]
+    assert "began at event 1,001" in page.text
+    curve, marks = page.keys[0]["figures"]["level-set"]["data"]
     assert abs(curve["x"][np.argmin(curve["y"])]) < 1
+    assert marks["text"][0].startswith("#1") and marks["y"][0] > 3
 
 
 @pytest.mark.parametrize(
@@ -271,8 +282,8 @@ def test_watch_shows_an_open_incident_as_it_stands(tmp_path):
     ]
     path.write_bytes(json_lines(kept) + b'{"id": "pump')
     page = report(path.parent)
-    assert "pump-3 2026-03-02 10:20:00 still open 30 " in page.text
-    assert any(captions(key["figures"]["history"])[1].startswith("vibration") for key in page.keys)
+    assert re.search(r"pump-3 2026-03-02 10:20:00 14 min 30 s still open \d+ 30 ", page.text)
+    assert any("vibration" in captions(key["figures"]["history"]) for key in page.keys)
 
 
 def test_scan_writes_the_report_and_the_command_writes_it_again(out, tmp_path):
