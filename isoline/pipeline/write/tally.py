@@ -38,9 +38,6 @@ class Tally:
             self.counts.update({total: record.get(total, 0) for total in TOTALS + LABEL_TOTALS}, models=1)
             if record["id"] != record["key"]:
                 self.shards[record["key"]] += 1
-            if "positives" not in record and (labels := record.get("labels")):
-                self.counts.update(positives=sum(labels["anomalous"]), negatives=sum(labels["normal"]))
-                self.counts.update({name: labels[name] for name in ("true_alarms", "false_alarms")})
         elif kind == "rejected":
             self.counts["rejected"] += 1
             first = {name: record[name] for name in ("reason", "source", "row")}
