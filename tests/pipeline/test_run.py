@@ -232,4 +232,9 @@ def test_the_summary_doubts_codes_taken_as_features_and_labels_that_are_never_no
         for n, event in enumerate(make_events(200))
     ]
     notes = run(write(tmp_path / "a.parquet", events), tmp_path / "out", label="kind")["notes"]
-    assert [note.split()[0] for note in notes] == ["__index_level_0__", "pid", "card", "every"]
+    assert [note.split()[0] for note in notes if "warm-up" not in note] == [
+        "__index_level_0__",
+        "pid",
+        "card",
+        "every",
+    ]

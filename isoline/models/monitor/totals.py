@@ -12,7 +12,7 @@ LABEL_TOTALS = ("positives", "negatives", "true_alarms", "false_alarms")
 
 
 def add_totals(totals: dict[str, int], output: Output, spec: EventSpec) -> None:
-    """For a classifier, an alarm is a positive prediction."""
+    """For a classifier, an alarm is a positive prediction. Labelled rows count in warm-up too."""
     records, table = output.records, output.table
     totals["incidents"] += sum(incident["status"] == "open" for incident in records.get("incidents", ()))
     totals["drifts"] += sum(window["drift"] for window in records.get("drift", ()))
@@ -22,7 +22,7 @@ def add_totals(totals: dict[str, int], output: Output, spec: EventSpec) -> None:
     alarms = table.answers[class_for(spec).headline[0]]
     flags = {"ready": table.answers["ready"], "late": table.answers["late"], "alarms": alarms}
     if spec.label:
-        signs = label_signs(table.block.carried["label"], spec, {}) * flags["ready"]
+        signs = label_signs(table.block.carried["label"], spec, {})
         flags |= zip(LABEL_TOTALS, (signs > 0, signs < 0, alarms[signs > 0], alarms[signs < 0]), strict=True)
     totals["events"] += len(table)
     for name, column in flags.items():

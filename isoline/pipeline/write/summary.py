@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from isoline.models.events.fields import ROW, SOURCE
 from isoline.models.monitor.records import Record
+from isoline.models.options import WARM_UP
 from isoline.pipeline.errors import listed, shortened
 from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.layout import Layout
@@ -47,16 +48,37 @@ def summarise(job: Job, layout: Layout, doubts: dict[str, str], tally: Tally) ->
             name: gaps for name in features if (gaps := counts["readable"] - tally.values[name]) > 0
         },
         "rejections": sorted(tally.reasons.values(), key=lambda reason: (-reason["count"], reason["reason"])),
-        "notes": [*column_notes(layout, doubts)],
+        "notes": [*column_notes(layout, doubts), *_unscored_notes(job, counts)],
         # Not the other sections, which may hold passwords.
         "job": spec.model_dump(mode="json")
         | {"shards": job.shards, "source": [*(job.source.path or ())] or job.source.dataset or _query(job)},
     }
-    if counts["events"] and not counts["ready"] and job.detector:
-        summary["notes"].append("every row fell in its key's warm-up, so none could alarm")
     if job.classifier is None and counts["positives"] and not counts["negatives"]:
         summary["notes"].append("every label counts as an anomaly: normal is 0, false, no, normal or ok")
     return summary
+
+
+def _unscored_notes(job: Job, counts: Counter[str]) -> Iterator[str]:
+    """Few alarms mean little if most of the input could not have raised one."""
+    if 2 * counts["rejected"] > counts["rows"]:
+        yield (
+            f"{counts['rejected']:,} of {counts['rows']:,} rows were rejected and never scored: "
+            "mend them or the job, going by the reasons in rejected-*"
+        )
+    cold_rows, cold_keys = counts["events"] - counts["ready"], counts["unready_models"]
+    found = []
+    if 2 * cold_rows > counts["events"]:
+        share = f"{cold_rows:,} of {counts['events']:,} rows" if counts["ready"] else "every row"
+        found.append(f"{share} fell in warm-up")
+    if 2 * cold_keys > counts["models"] > 1:
+        found.append(f"{cold_keys:,} of {counts['models']:,} keys never left warm-up")
+    if found and job.detector:
+        coarser = ", use a key with fewer values or no key" if job.key else ""
+        yield (
+            f"{', and '.join(found)}, where rows are learned but never scored and cannot alarm. "
+            f"A model needs at least {WARM_UP} rows first: give it more history{coarser}, "
+            "or start_from saved models"
+        )
 
 
 def _query(job: Job) -> str | None:
@@ -76,7 +98,7 @@ def _alarm_totals(job: Job, tally: Tally) -> Summary:
 
 
 def _against_labels(counts: Counter[str]) -> Summary:
-    """Over the labelled rows after warm-up, if there are any."""
+    """Over all labelled rows, if there are any. A fault in warm-up was missed like any other."""
     labelled, hits, false = (
         counts["positives"] + counts["negatives"],
         counts["true_alarms"],
