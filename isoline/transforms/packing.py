@@ -69,7 +69,10 @@ class PackBlocks(beam.DoFn):
         self._read_events()
         for start in range(0, len(table), CHUNK_ROWS):
             part = table.slice(start, CHUNK_ROWS)
-            self._read(part, np.full(len(part), timestamp.micros) if self.stamped else None)
+            stamps = np.full(len(part), timestamp.micros) if self.stamped else None
+            if self.stamped and STAMP in part.column_names:  # A broker's messages each have their own.
+                part, stamps = part.drop_columns(STAMP), np.array(part[STAMP], np.int64)
+            self._read(part, stamps)
             yield from self._emit()
 
     def _read(self, events: Any, stamps: np.ndarray | None) -> None:

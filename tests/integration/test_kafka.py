@@ -1,7 +1,10 @@
 """`watch` and `run` against a real broker."""
 
 import signal
+import threading
+import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import orjson
@@ -11,8 +14,12 @@ from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from isoline.pipeline import kafka as kafka_module
 from isoline.pipeline.beam.run import run_job
+from isoline.pipeline.beam.streams.kafka_io import TopicSource
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.loading import make_job
+from isoline.pipeline.job.output import KafkaOutput
+from isoline.pipeline.job.source import KafkaSource
+from isoline.pipeline.kafka import Publisher, TopicReader
 from tests.integration.test_prism import prism  # noqa: F401
 from tests.models.streams import machine_events
 from tests.watch.helpers import (
@@ -33,6 +40,7 @@ from tests.watch.helpers import (
 pytestmark = pytest.mark.integration
 
 EVENTS = machine_events(keys=3)
+NOW = int(time.time() * 1000)
 
 
 @pytest.fixture(autouse=True)
@@ -41,11 +49,11 @@ def in_own_folder(tmp_path, monkeypatch):
 
 
 class Topic:
-    def __init__(self, broker, partitions=1):
+    def __init__(self, broker, partitions=1, **config):
         self.name, self.partitions, self.servers = uuid.uuid4().hex, partitions, broker.address
         self.config = {"bootstrap.servers": broker.address, "log_level": 0}
         self.admin = AdminClient(self.config)
-        self.admin.create_topics([NewTopic(self.name, partitions)])[self.name].result(60)
+        self.admin.create_topics([NewTopic(self.name, partitions, config=config)])[self.name].result(60)
         self.producer = Producer(self.config | {"enable.idempotence": True})
         wait_for(lambda: self.producer.list_topics(self.name, 60).topics[self.name].error is None)
         self.consumer = Consumer(self.config | {"group.id": self.name, "enable.auto.commit": False})
@@ -177,3 +185,69 @@ def test_a_batch_job_publishes_too(kafka):
     run_job(make_job(settings(output={"path": "out", "kafka": incidents.sink("incidents")})))
     assert records("out", "incidents")
     wait_for(lambda: incidents.records() == records("out", "incidents"), 30)
+
+
+def read_all(reader):
+    messages = []
+
+    def done():
+        messages.extend(line for each in reader.read(0.2, 1 << 20) for line in each.lines.data.splitlines())
+        return reader.is_at_end(0)
+
+    wait_for(done)
+    reader.close()
+    return messages
+
+
+def test_an_offset_beyond_the_end_goes_on_with_what_is_new(kafka):
+    topic = Topic(kafka)
+    for number in range(5):
+        topic.producer.produce(topic.name, b"%d" % number, timestamp=NOW + number)
+    topic.send([])
+    source = KafkaSource(**topic.source()["kafka"])
+    assert read_all(TopicReader(source, {0: 50}, stamps={0: NOW + 2})) == [b"3", b"4"]
+    assert read_all(TopicReader(source, {0: 50})) == []
+
+
+@pytest.mark.parametrize("limit", [None, 20_000])
+def test_a_record_too_large_for_its_topic_is_cut_and_its_neighbours_are_not(kafka, limit):
+    topic = Topic(kafka, **({"max.message.bytes": str(limit)} if limit else {}))
+    publisher = Publisher(KafkaOutput(**topic.sink("rejected")))
+    small = [{"id": f"small{number}", "record": "x" * 9000} for number in range(4)]
+    for record in *small[:2], {"id": "large", "key": "k" * 2_000_000, "record": "é" * 1_100_000}, *small[2:]:
+        publisher.send("rejected", record)
+    publisher.flush()
+    wait_for(lambda: len(topic.records()) == 5, 30)
+    large, *others = sorted(topic.records(), key=lambda record: record["id"])
+    assert (large["truncated"], large["record"][:100], others) == (True, "é" * 100, small)
+
+
+def test_while_the_broker_is_down_the_watermark_stands_still_and_the_publisher_waits(kafka):
+    topic, stop = Topic(kafka), threading.Event()
+    output = KafkaOutput(**topic.sink("alarms"), options={"delivery.timeout.ms": 1000})
+    patient, stopped = Publisher(output), Publisher(output, stop.is_set)
+    reader = TopicSource(KafkaSource(**topic.source()["kafka"])).create_reader(None, None)
+
+    def watermark():
+        reader.advance()
+        return reader.get_watermark()
+
+    wait_for(lambda: watermark() > time.time() - 5)
+    kafka.kill()
+    try:
+        before = reader.get_watermark()
+        for publisher in patient, stopped:
+            publisher.send("alarms", {"id": "kept" if publisher is patient else "given up"})
+        flushing = ThreadPoolExecutor().submit(patient.flush)
+        assert [watermark() for _ in range(3)] == [before] * 3
+        assert not flushing.done()
+        stop.set()
+        with pytest.raises(JobError, match="stopped while waiting"):
+            stopped.flush()
+        stopped.close()
+    finally:
+        kafka.start()
+    flushing.result(120)
+    wait_for(lambda: topic.records() == [{"id": "kept"}])
+    wait_for(lambda: watermark() > before + 3)
+    reader.close()

@@ -6,6 +6,7 @@ import tarfile
 import tomllib
 from importlib import metadata
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
@@ -114,3 +115,21 @@ def test_the_archive_has_the_package_and_pins_its_libraries(tmp_path):
     for name in "numba", "river", "apache-beam", "confluent-kafka":
         assert f"{name}=={metadata.version(name)}" in pins
     assert "pytest" not in str(pins)
+
+
+def test_a_publisher_s_retries_are_dropped_by_the_id_attribute(monkeypatch):
+    settings = config("streaming")
+    settings["source"]["pubsub"]["id_attribute"] = "event_id"
+    steps = translated(settings, monkeypatch).proto_pipeline.components.transforms.values()
+    (read,) = (step.spec.payload for step in steps if step.spec.urn == "beam:transform:pubsub_read:v1")
+    assert beam_runner_api_pb2.PubSubReadPayload.FromString(read).id_attribute == "event_id"
+
+
+def test_ctrl_c_cancels_a_batch_job_and_waits_for_its_end(capsys):
+    job = mock.Mock(**{"job_id.return_value": "j-1"})
+    job.wait_until_finish.side_effect = [KeyboardInterrupt, RuntimeError("State: CANCELLED")]
+    options = PipelineOptions(["--runner=DataflowRunner", "--sdk_container_image=mine"])
+    with pytest.raises(KeyboardInterrupt):
+        runners.execute(mock.Mock(options=options, run=lambda: job))
+    assert [call[0] for call in job.method_calls[-3:]] == ["wait_until_finish", "cancel", "wait_until_finish"]
+    assert "Dataflow job j-1" in capsys.readouterr().err

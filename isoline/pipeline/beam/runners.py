@@ -2,8 +2,9 @@
 
 import json
 import logging
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stderr
+from contextlib import contextmanager, nullcontext, redirect_stderr, suppress
 from io import StringIO
 from itertools import pairwise
 from typing import Any
@@ -104,9 +105,23 @@ def execute(pipeline: beam.Pipeline, wait: bool = True) -> Any:
     shipping = shipping_isoline(pipeline.options) if has_remote_workers(pipeline.options) else nullcontext()
     with faults.plain_faults(), _quiet(runs_locally(pipeline.options)), loopback_only(), shipping:
         result = pipeline.run()
-        if wait:
+        if wait and runner_name(pipeline.options) == "dataflow":
+            _wait_or_cancel(result)
+        elif wait:
             result.wait_until_finish()
         return result
+
+
+def _wait_or_cancel(job: Any) -> None:
+    """A Dataflow job outlives this process, and must end before its staging files are deleted."""
+    print(f"Dataflow job {job.job_id()} is running. Ctrl-C cancels it.", file=sys.stderr)
+    try:
+        job.wait_until_finish()
+    except KeyboardInterrupt:
+        job.cancel()
+        with suppress(Exception):  # Beam takes a cancelled job for a failed one.
+            job.wait_until_finish()
+        raise
 
 
 @contextmanager

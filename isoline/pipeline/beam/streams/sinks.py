@@ -1,11 +1,11 @@
 """Records on their way out of a live job: to topics at once, and to files a window at a time."""
 
+import hashlib
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import apache_beam as beam
-import orjson
 import pyarrow as pa
 from apache_beam.io.filesystems import FileSystems
 
@@ -13,7 +13,9 @@ from isoline.models.monitor.records import Record
 from isoline.pipeline.beam.runners import runs_locally
 from isoline.pipeline.beam.sinks import RecordFile
 from isoline.pipeline.job.output import OutputSection
+from isoline.pipeline.messages import message_body
 
+_MAX_ID_CHARACTERS = 256  # An attribute may have 1,024 bytes.
 _MAX_ITEMS = 5000  # in a file: records, or batches of scores
 
 
@@ -41,7 +43,9 @@ def _message(record: Record) -> Any:
     unique = (
         f"{record['id']}:{record['status']}" if "start_n" in record and "status" in record else record["id"]
     )
-    return beam.io.PubsubMessage(orjson.dumps(record), {"id": unique[-256:]})
+    if len(unique) > _MAX_ID_CHARACTERS:
+        unique = hashlib.sha256(unique.encode()).hexdigest()
+    return beam.io.PubsubMessage(message_body(record), {"id": unique})
 
 
 def write_windows(
