@@ -12,6 +12,7 @@ import pyarrow as pa
 from apache_beam.io.filesystems import FileSystems
 
 from isoline import transforms
+from isoline.models.events.cells import holds_numbers
 from isoline.models.monitor.records import SCHEMAS, Record, carried_name
 from isoline.pipeline.beam import dataflow, progress, sinks
 from isoline.pipeline.beam.runners import execute, new_pipeline, pipeline_options, runs_locally
@@ -20,7 +21,6 @@ from isoline.pipeline.beam.streams.sinks import publish
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.files import absolute, is_local
-from isoline.pipeline.read.numbers import holds_numbers
 from isoline.pipeline.read.reference import pinned_models
 from isoline.pipeline.read.survey import Survey, survey
 from isoline.pipeline.write.folder import SUMMARY, OutputFolder, read_bytes, write_bytes
@@ -119,7 +119,12 @@ def _carried_type(name: str, found: Survey) -> pa.DataType:
     layout, cells = found.layout, found.sample.cells.get(name)
     if name in layout.numeric:
         return pa.float64()
-    if name == layout.spec.key or layout.carry_as_text or cells is None or not holds_numbers(cells.type):
+    if (
+        name in layout.spec.key_columns
+        or layout.carry_as_text
+        or cells is None
+        or not holds_numbers(cells.type)
+    ):
         return pa.string()
     return pa.string() if pa.types.is_decimal(cells.type) else cells.type
 

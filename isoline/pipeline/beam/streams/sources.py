@@ -13,7 +13,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from isoline.kernels.arrays import Integers
 from isoline.models.events.blocks import STAMP
-from isoline.models.monitor.records import rejection
+from isoline.models.events.fields import ROW, rejection
 from isoline.pipeline.beam.runners import runs_locally
 from isoline.pipeline.beam.sources import only
 from isoline.pipeline.job.source import Source
@@ -92,5 +92,5 @@ class Decode(beam.DoFn):
             for record in rejected:
                 yield rejection(source, int(rows[record["row"]]), record["reason"], record["record"])
             if len(events):
-                columns, at = dict(zip(events.column_names, events.columns, strict=True)), events["_row"]
-                yield pa.record_batch(columns | {"_row": rows[at], STAMP: stamps[at]})
+                columns, at = dict(zip(events.column_names, events.columns, strict=True)), events[ROW]
+                yield pa.record_batch(columns | {ROW: rows[at], STAMP: stamps[at]})
