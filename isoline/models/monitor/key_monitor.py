@@ -1,122 +1,150 @@
-"""The monitor: a block of one key's events in; scores, alarms, incidents, drift and fits out."""
+"""The monitor of one key: its events in; scores, alarms, incidents, drift and fits out."""
 
-from itertools import pairwise
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from isoline.kernels.arrays import Integers
 from isoline.models.detector.estimator import LevelSetDetector
 from isoline.models.drift.estimator import L2Drift
-from isoline.models.drift.options import DriftOptions
 from isoline.models.events.blocks import Block
-from isoline.models.events.rows import Rows
+from isoline.models.monitor import routing, steps
+from isoline.models.monitor.coverage import Coverage
 from isoline.models.monitor.incidents import IncidentTracker
-from isoline.models.monitor.processor import KeyProcessor, add_model_state, model_state
-from isoline.models.monitor.records import Output, Record, plain
+from isoline.models.monitor.key_models import KeyModels
+from isoline.models.monitor.processor import add_model_state
+from isoline.models.monitor.records import EventTable, Output, Record
+from isoline.models.monitor.silence import SilenceProcessor
 from isoline.models.monitor.spec import MonitorSpec
+from isoline.models.options import DetectorOptions
 from isoline.models.state import State
 
-_ANSWERS = ("score", "p_value", "alarm", "ready")
-_SHARED_CONTEXT = ("seasonality", "timezone", "categorical")
 
-
-class KeyMonitor(KeyProcessor):
-    """One key's detector, drift detector and incidents."""
+class KeyMonitor(SilenceProcessor):
+    """One key's detector, drift test and incidents."""
 
     spec_class = MonitorSpec
-    model_sections = ("detector", "drift")
     headline = ("alarm", "score")
-
-    def __init__(
-        self, spec: MonitorSpec, key: str = "", shard: int | None = None, state: State | None = None
-    ) -> None:
-        super().__init__(spec, key, shard, state)
-        self.incidents = IncidentTracker(spec.detector.alarm_rate, state["incident"] if state else None)
-        if state:
-            self.detector = LevelSetDetector.from_state(model_state(state, "detector"))
-        else:
-            self.detector = LevelSetDetector(**self._arguments(spec.detector))
-        self.drift: L2Drift | None = None
-        self.drift_start = self.seen  # later than 0 if drift was turned on for a model saved without it
-        if spec.drift is not None and state and "drift" in state:
-            self.drift, self.drift_start = (
-                L2Drift.from_state(model_state(state, "drift")),
-                state["drift_start"],
-            )
-        elif spec.drift is not None:
-            context = {name: getattr(spec.detector, name) for name in _SHARED_CONTEXT}
-            own = {name: getattr(spec.drift, name) for name in DriftOptions.model_fields}
-            self.drift = L2Drift(**own, **context, time=spec.time)
-
-    def finish(self) -> Output:
-        return Output(records={"incidents": self.incidents.close()})
+    blank_answers: ClassVar[dict[str, Any]] = {"score": 0.0, "p_value": 1.0, "alarm": False, "ready": False}
 
     @property
-    def revision(self) -> tuple[int, int]:
-        return self.detector.revision, -1 if self.drift is None else self.drift.revision
+    def detector(self) -> LevelSetDetector | None:
+        self._models.make()
+        return self._models.detector
+
+    @property
+    def drift(self) -> L2Drift | None:
+        self._models.make()
+        return self._models.drift
+
+    @property
+    def incidents(self) -> IncidentTracker:
+        assert self.spec.detector is not None
+        return self._tracker or IncidentTracker(self.spec.detector.alarm_rate)
+
+    @property
+    def revision(self) -> tuple[int, ...]:
+        models = self._models.detector, self._models.drift
+        return tuple(-1 if model is None else model.revision for model in models)
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + self._models.nbytes
+
+    @classmethod
+    def around(cls, spec: MonitorSpec, key: str, detector: LevelSetDetector) -> Self:
+        """A new key's monitor with a copy of a trained detector. Raises `StateError` if it does not fit."""
+        if spec.detector is None:
+            raise ValueError("this monitor has no detector: leave out detector=None")
+        own = DetectorOptions(**{name: getattr(detector, name) for name in DetectorOptions.model_fields})
+        saved = spec.model_copy(update={"detector": own})
+        state = cls(saved, key).get_state()
+        del state["waiting"]
+        add_model_state(state, "detector", LevelSetDetector.from_bytes(detector.to_bytes()))
+        state["names"] = state["detector"]["features"]["names"]
+        if not all(isinstance(name, str) for name in state["names"]):
+            raise ValueError("this detector's features have no names: train it on a table or on dicts")
+        return cls.restore(spec, state)
+
+    def finish(self, coverage: Coverage | None = None) -> Output:
+        closed = [*map(self._incident_record, self._tracker.close())] if self._tracker else []
+        self._tracker = None
+        return Output(records={"incidents": closed + super().finish(coverage).records["incidents"]})
 
     def get_state(self) -> State:
         state = super().get_state()
-        state |= {"incident": self.incidents.run, "drift_start": self.drift_start}
-        for name, model in ("detector", self.detector), ("drift", self.drift):
-            if model is not None:
-                add_model_state(state, name, model)
+        state |= {"incident": self._tracker and self._tracker.run, "incident_kept": self._incident_kept}
+        self._models.add_state(state)
         return state
 
-    def _answer(self, block: Block) -> Output:
-        rows = block.rows
-        windows = self.drift.update_many(rows) if self.drift is not None else []
-        drift = [self._drift_record(window, rows) for window in windows]
-        adapt = self.spec.on_drift == "adapt"
-        cuts = [self.drift_start + window.seen - self.seen for window in windows if adapt and window.onset]
-        answers, causes, fits = self._detect(rows, cuts)
-        table = self._count(block, answers)
-        alarms = table.to_records(np.flatnonzero(answers["alarm"])) if causes else []
-        for alarm in alarms:
-            alarm["causes"] = [*map(_cause_record, causes[alarm["n"] - table.first_n])]
-        incidents = self.incidents.update(alarms, self.seen)
-        return Output(table, {"alarms": alarms, "incidents": incidents, "drift": drift, "fits": fits})
+    def _start(self) -> None:
+        self._models = KeyModels(self.spec)
+        self._tracker: IncidentTracker | None = None  # only during a run of alarms
+        self._incident_kept: Record | None = None
 
-    def _detect(
-        self, rows: Rows, cuts: list[int]
-    ) -> tuple[dict[str, np.ndarray], dict[int, Any], list[Record]]:
-        """Run the detector, and let it adapt once it has seen the rows before each cut."""
-        parts, fits = [], []
-        causes: dict[int, Any] = {}
-        for index, (start, end) in enumerate(pairwise([0, *cuts, len(rows)])):
-            if index:
-                self.detector.adapt()
-            if end > start:
-                scores = self.detector.process_many(rows[start:end] if cuts else rows, explain=True)
-                parts.append(scores)
-                causes |= {start + row: found for row, found in scores.explanations.items()}
-                fits += [self._fit_record(fit, start + row, rows) for row, fit in scores.fits]
-        if len(parts) == 1:
-            return {name: getattr(parts[0], name) for name in _ANSWERS}, causes, fits
-        return (
-            {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ANSWERS},
-            causes,
-            fits,
-        )
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self._models = KeyModels.restored(self.spec, state, self.seen)
+        run, detector = state["incident"], self.spec.detector
+        self._tracker = IncidentTracker(detector.alarm_rate, run) if run and detector else None
+        self._incident_kept = dict(state.get("incident_kept") or {})
 
-    def _drift_record(self, window: Any, rows: Rows) -> Record:
-        start_n, end_n = self.drift_start + int(window.start) + 1, self.drift_start + int(window.end)
-        shares = sorted(window.contributions.items(), key=lambda item: -item[1])
-        return self._heading(end_n, rows, window.time) | {
-            "start_n": start_n,
-            "end_n": end_n,
-            **{name: plain(getattr(window, name)) for name in ("l2", "p_value", "drift", "early")},
-            "contributions": [{"feature": str(name), "share": plain(share)} for name, share in shares],
-        }
+    @classmethod
+    def _admit(cls, processors: Sequence[Self], block: Block, codes: Integers) -> dict[int, str]:
+        spec, rows = processors[0].spec, block.rows
+        if spec.learn or spec.detector is None:
+            return super()._admit(processors, block, codes)
+        # Models that do not learn gain no features, so some rows have nothing to be judged by.
+        known = np.zeros((len(processors), len(rows.names)), bool)
+        for names, alike in routing.by_features([each.features for each in processors]).items():
+            known[alike] = [name in names for name in rows.names]
+        is_judged = (known[codes] & ~np.isnan(rows.values)).any(axis=1)
+        for cells in rows.categories.values():
+            is_judged |= np.array([cell is not None for cell in cells])
+        is_judged &= np.array([each._models.waiting is None for each in processors])[codes]
+        return {row: processors[codes[row]]._why_not_judged() for row in np.flatnonzero(~is_judged).tolist()}
 
+    def _why_not_judged(self) -> str:
+        if self._models.waiting is not None:
+            return "its key has no trained model, and learn is false"
+        return f"it has none of the features that its model learned: {list(self.features)!s:.200}"
 
-def _cause_record(cause: Any) -> Record:
-    # Numbers and text have fields of their own, so that typed sinks such as Parquet can hold both.
-    is_text = isinstance(cause.observed, str)
-    return {
-        "feature": str(cause.feature),
-        "share": plain(cause.share),
-        "observed": None if is_text else plain(cause.observed),
-        "expected": None if is_text else plain(cause.expected),
-        "category": cause.observed if is_text else None,
-    }
+    @classmethod
+    def _answer(
+        cls, processors: Sequence[Self], group: routing.KeyGroup, table: EventTable, output: Output
+    ) -> None:
+        first = len(output.records["alarms"])
+        codes = group.codes.tolist()
+        own = processors if len(codes) == len(processors) else [processors[code] for code in codes]
+        steps.run_models([each._models for each in own], group, table, output)
+        alarms: dict[int, list[Record]] = {k: [] for k, each in enumerate(own) if each._tracker is not None}
+        places = group.codes.searchsorted(table.codes[output.rows["alarms"][first:]]).tolist()
+        for k, alarm in zip(places, output.records["alarms"][first:], strict=True):
+            alarms.setdefault(k, []).append(alarm)
+        for k, own_alarms in alarms.items():
+            key, end = own[k], group.starts[k + 1]
+            for n, record in key._track(own_alarms):
+                output.add(
+                    "incidents", int(group.places[max(end - 1 - key.seen + n, group.starts[k])]), record
+                )
+
+    def _track(self, alarms: list[Record]) -> list[tuple[int, Record]]:
+        """The incidents that open or close, each with the number of the event that brings it out."""
+        assert self.spec.detector is not None
+        tracker = self._tracker or IncidentTracker(self.spec.detector.alarm_rate)
+        found = []
+        for record in tracker.update(alarms, self.seen):
+            if record["status"] == "open":
+                alarm = next(alarm for alarm in alarms if alarm["n"] == record["end_n"])
+                fields = self.spec.incident_fields
+                self._incident_kept = {name: alarm.get(carried) for name, carried in fields.items()}
+            n = record["end_n"] + (tracker.gap if record["status"] == "closed" else 0)
+            found.append((n, self._incident_record(record)))
+        self._tracker = tracker if tracker.run else None
+        return found
+
+    def _incident_record(self, record: Record) -> Record:
+        """An incident shows the kept fields of the alarm that opened it."""
+        record = {"id": record["id"], **self.heading, "kind": "anomaly"} | record | {"outcome": None}
+        return record | (self._incident_kept or {})

@@ -1,24 +1,27 @@
 """What comes out: JSON-ready records, the table with a row for every event, and their Arrow schemas."""
 
-import hashlib
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
-from typing import Any, TypeAlias
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from isoline.kernels.arrays import Integers
+from isoline.kernels.arrays import Floats, Integers
 from isoline.models.events.blocks import Block, Column
+from isoline.models.events.cells import plain
+from isoline.models.events.fields import rejection as rejection
+from isoline.models.events.times import EARLIEST as EARLIEST
+from isoline.models.events.times import LATEST as LATEST
+from isoline.models.events.times import TIME as TIME
+from isoline.models.frames import CAUSES
 
 Record: TypeAlias = dict[str, Any]
 
-EARLIEST, LATEST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6  # the years 1 to 9999
 
 _EPOCH = datetime(1970, 1, 1)
 _OWN_FIELDS = frozenset(
@@ -26,13 +29,7 @@ _OWN_FIELDS = frozenset(
     | {"causes", "prediction", "probability", "decision"}
 )
 
-TIME = pa.timestamp("us", "UTC")
 _TEXT, _COUNT, _NUMBER, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
-_CAUSES = pa.list_(
-    pa.struct(
-        {"feature": _TEXT, "share": _NUMBER, "observed": _NUMBER, "expected": _NUMBER, "category": _TEXT}
-    )
-)
 _NAMED = {"id": _TEXT, "key": _TEXT}
 _SPAN = {"start_n": _COUNT, "end_n": _COUNT}
 _SCORED = {**_NAMED, "time": TIME, "n": _COUNT, "score": _NUMBER, "p_value": _NUMBER}
@@ -41,7 +38,7 @@ _SCORED |= {"alarm": _FLAG, "ready": _FLAG, "late": _FLAG}
 # Scores, alarms and predictions also have the carried columns: source, row, those under `keep`, and label.
 SCHEMAS = {
     "scores": pa.schema(_SCORED),
-    "alarms": pa.schema(_SCORED | {"causes": _CAUSES}),
+    "alarms": pa.schema(_SCORED | {"causes": CAUSES}),
     "predictions": pa.schema(
         {
             **_NAMED,
@@ -54,8 +51,8 @@ SCHEMAS = {
         | {"ready": _FLAG, "late": _FLAG}
     ),
     "incidents": pa.schema(
-        {**_NAMED, "status": _TEXT, "start": TIME, "end": TIME, **_SPAN}
-        | {"count": _COUNT, "peak_score": _NUMBER, "causes": _CAUSES}
+        {**_NAMED, "kind": _TEXT, "status": _TEXT, "start": TIME, "end": TIME, **_SPAN}
+        | {"count": _COUNT, "peak_score": _NUMBER, "causes": CAUSES, "outcome": _TEXT}
     ),
     "drift": pa.schema(
         {**_NAMED, "time": TIME, **_SPAN, "l2": _NUMBER, "p_value": _NUMBER, "drift": _FLAG, "early": _FLAG}
@@ -67,7 +64,7 @@ SCHEMAS = {
     ),
     "rejected": pa.schema({"id": _TEXT, "source": _TEXT, "row": _COUNT, "reason": _TEXT, "record": _TEXT}),
 }
-RECORD_FIELDS = _OWN_FIELDS.union(*(schema.names for schema in SCHEMAS.values()), {"kind", "outcome"}).union(
+RECORD_FIELDS = _OWN_FIELDS.union(*(schema.names for schema in SCHEMAS.values())).union(
     {"events", "alarms", "incidents", "drifts", "fits", "severity", "labels", "text"}
 )
 
@@ -89,49 +86,73 @@ def record_id(stream: str, micros: int | None, n: int) -> str:
     return f"{stream}:{n}" if micros is None else f"{stream}:{n}:{micros}"
 
 
-def rejection(source: str | None, row: int | None, reason: str, text: str) -> Record:
-    """The record of an unusable row, whose content is `text`."""
-    digest = hashlib.blake2b(repr((source, row, text)).encode(), digest_size=12).hexdigest()
-    return {"id": digest, "source": source, "row": row, "reason": reason, "record": text}
-
-
 def carried_name(name: str) -> str:
     """A kept field's name in records: `id` becomes `input_id`, since records have an `id` of their own."""
     return f"input_{name}" if name in _OWN_FIELDS else name
 
 
-def plain(value: Any) -> Any:
-    """The value as JSON can hold it."""
-    if isinstance(value, str):
-        # Half a surrogate pair, which `json.loads` lets through, cannot be written as UTF-8.
-        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, int):
-        return value if -(2**63) <= value < 2**64 else str(value)
-    if isinstance(value, float | Decimal):
-        return float(value) if math.isfinite(value) else None
-    if isinstance(value, np.generic | np.ndarray):
-        return plain(value.tolist())
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, Mapping):
-        return {plain(str(name)): plain(item) for name, item in value.items()}
-    return [*map(plain, value)] if isinstance(value, list | tuple) else str(value)
+class StreamName(NamedTuple):
+    """What a model's records are filed under."""
+
+    key: str
+    stream: str  # the key, and its shard if there are several
+    heading: Record  # `key` and, if it is of several columns, each of them
 
 
 @dataclass(slots=True)
 class EventTable:
-    """A model's answer for every event of a block. It becomes records or Arrow only when asked."""
+    """The answers for every event of a block. It becomes records or Arrow only when asked.
 
-    key: str
-    stream: str  # the key, and its shard if there are several
-    first_n: int
+    Row i is event number `n[i]` of the stream `names[codes[i]]`.
+    """
+
+    names: list[StreamName]
+    codes: Integers
+    n: Integers
     block: Block
     answers: dict[str, np.ndarray]
+    bands: Floats | None = None  # low, expected and high values, of shape (3, rows, features)
 
     def __len__(self) -> int:
-        return len(self.block)
+        return len(self.n)
+
+    @property
+    def keys(self) -> list[str]:
+        return [name.key for name in self.names]
+
+    @property
+    def streams(self) -> list[str]:
+        return [name.stream for name in self.names]
+
+    @property
+    def key(self) -> str:
+        """The first row's, like `stream` and `first_n`."""
+        return self.names[self.codes[0]].key
+
+    @property
+    def stream(self) -> str:
+        return self.names[self.codes[0]].stream
+
+    @property
+    def first_n(self) -> int:
+        return int(self.n[0])
+
+    def take(self, rows: Integers | slice) -> "EventTable":
+        block = self.block[rows] if isinstance(rows, slice) else self.block.take(rows)
+        answers = {name: column[rows] for name, column in self.answers.items()}
+        bands = None if self.bands is None else self.bands[:, rows]
+        return EventTable(self.names, self.codes[rows], self.n[rows], block, answers, bands)
+
+    def last_rows(self) -> tuple[Integers, Integers]:
+        """The codes that have rows, and the last row of each."""
+        last = np.full(len(self.names), -1)
+        last[self.codes] = np.arange(len(self))
+        return np.flatnonzero(last >= 0), last[last >= 0]
+
+    def carried(self, fields: Mapping[str, str], rows: Integers) -> list[Record]:
+        """For each of the rows, the carried columns that are the values of `fields`, under their keys."""
+        columns = [map(plain, self.block.carried[name].take(rows).tolist()) for name in fields.values()]
+        return [dict(zip(fields, cells, strict=True)) for _, *cells in zip(rows, *columns, strict=True)]
 
     def to_records(self, rows: Integers | None = None) -> list[Record]:
         """The records of the given rows, or of all."""
@@ -142,30 +163,36 @@ class EventTable:
         columns |= {
             name: [*map(plain, column.take(rows).tolist())] for name, column in self.block.carried.items()
         }
+        names = map(self.names.__getitem__, self.codes[rows].tolist())
         return [
-            {"id": record_id(self.stream, moment, n), "key": self.key, "time": iso_time(moment), "n": n}
+            {"id": record_id(name.stream, moment, n), **name.heading, "time": iso_time(moment), "n": n}
             | dict(zip(columns, cells, strict=True))
-            for moment, n, *cells in zip(
-                moments, (rows + self.first_n).tolist(), *columns.values(), strict=True
+            for name, moment, n, *cells in zip(
+                names, moments, self.n[rows].tolist(), *columns.values(), strict=True
             )
         ]
 
     def to_arrow(self) -> pa.RecordBatch:
         """The same fields as `to_records`, with the time as a timestamp."""
-        size, times = len(self), self.block.rows.times
-        n = pa.array(np.arange(self.first_n, self.first_n + size))
-        parts = [n] if times is None else [n, pa.array(times)]
+        times, names, codes = self.block.rows.times, self.names, self.codes
+        if len(names) > len(self):  # A few rows were taken from a table of many keys.
+            names, codes = [names[code] for code in codes.tolist()], np.arange(len(self))
+        parts = [pa.array(self.n)] if times is None else [pa.array(self.n), pa.array(times)]
+        streams = pa.array([name.stream for name in names], _TEXT).take(codes)
         columns = {
-            "id": pc.binary_join_element_wise(self.stream, *(part.cast(_TEXT) for part in parts), ":"),
-            "key": pa.repeat(self.key, size),
-            "time": pa.nulls(size, TIME) if times is None else parts[1].view(TIME),
-            "n": n,
+            "id": pc.binary_join_element_wise(streams, *(part.cast(_TEXT) for part in parts), ":"),
+            **{
+                part: pa.array([name.heading[part] for name in names], _TEXT).take(codes)
+                for part in self.names[0].heading
+            },
+            "time": pa.nulls(len(self), TIME) if times is None else parts[1].view(TIME),
+            "n": parts[0],
         }
         others = self.answers | self.block.carried
-        return pa.record_batch(columns | {name: _arrow(column) for name, column in others.items()})
+        return pa.record_batch(columns | {name: arrow_column(column) for name, column in others.items()})
 
 
-def _arrow(column: Column) -> pa.Array:
+def arrow_column(column: Column | list[Any]) -> pa.Array:
     if isinstance(column, pa.Array):
         return column.dictionary_decode() if isinstance(column, pa.DictionaryArray) else column
     try:
@@ -176,12 +203,57 @@ def _arrow(column: Column) -> pa.Array:
 
 @dataclass(slots=True)
 class Output:
-    """What one block of one key gave: `table` has its scores or predictions, `records` the rest by kind."""
+    """What one block gave: `table` has its scores or predictions, `records` the rest by kind.
+
+    `rows` gives, for each record, the table's row that brought it out. Rejected records have none.
+    """
 
     table: EventTable | None = None
     records: dict[str, list[Record]] = field(default_factory=dict)
+    rows: dict[str, list[int]] = field(default_factory=dict)
+    changed: set[int] = field(default_factory=set)  # the codes of the models whose size may have changed
+    # For the roll call: each row's BEAT, and the (row, silence, end) of the gaps that keys found themselves.
+    beats: np.ndarray | None = None
+    gaps: list[tuple[int, Any, int]] = field(default_factory=list)
+    # Of the rejected records: their rows in the block as it was given, and their codes.
+    rejected_rows: list[int] = field(default_factory=list)
+    rejected_codes: list[int] = field(default_factory=list)
+    key_count: int = 1
+
+    def add(self, kind: str, row: int, record: Record) -> None:
+        self.records[kind].append(record)
+        self.rows[kind].append(row)
+
+    def sort(self) -> None:
+        """Put the records in the order of their rows, which does not depend on how blocks were cut."""
+        for kind, rows in self.rows.items():
+            if len(rows) > 1:
+                order, records = sorted(range(len(rows)), key=rows.__getitem__), self.records[kind]
+                self.records[kind] = [records[i] for i in order]
+                rows.sort()
 
     def tagged(self) -> Iterator[tuple[str, Record]]:
         for kind, records in self.records.items():
             for record in records:
                 yield kind, record
+
+    def by_key(self) -> list["Output"]:
+        """Each code's own table and records."""
+        if self.key_count == 1:
+            return [self]
+        parts = [Output() for _ in range(self.key_count)]
+        for code, record in zip(self.rejected_codes, self.records.get("rejected", ()), strict=True):
+            parts[code].records.setdefault("rejected", []).append(record)
+        if (table := self.table) is None:
+            return parts
+        grouped = table.take(np.argsort(table.codes, kind="stable"))
+        grouped.codes = np.zeros(len(table), np.int64)
+        bounds = pairwise([0, *np.cumsum(np.bincount(table.codes)).tolist()])
+        for part, name, (start, end) in zip(parts, table.names, bounds, strict=False):
+            if end > start:
+                part.table = grouped.take(slice(start, end))
+                part.table.names = [name]
+        for kind, rows in self.rows.items():
+            for code, record in zip(table.codes[rows].tolist(), self.records[kind], strict=True):
+                parts[code].records.setdefault(kind, []).append(record)
+        return parts

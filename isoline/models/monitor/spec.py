@@ -6,12 +6,17 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from isoline.models.classifier.options import ClassifierOptions, label_sign
 from isoline.models.drift.options import DriftOptions
-from isoline.models.monitor.records import RECORD_FIELDS
+from isoline.models.events.keys import key_fields
+from isoline.models.monitor.records import RECORD_FIELDS, carried_name
 from isoline.models.options import MAX_FEATURES, ContextOptions, DetectorOptions
 
 _CATEGORY_COLUMNS = 4  # as in kernels.context, which would import Numba
 _NORMAL_LABELS = frozenset({"0", "false", "f", "no", "n", "normal", "ok"})
 _NO_CONTEXT = ContextOptions.model_validate({})
+
+
+def _free_name(name: str) -> str:
+    return f"input_{name}" if name in RECORD_FIELDS else name
 
 
 class EventSpec(BaseModel):
@@ -68,8 +73,19 @@ class EventSpec(BaseModel):
     @property
     def key_fields(self) -> tuple[str, ...]:
         """The fields in which records show the parts of a key of several columns."""
-        columns = self.key if isinstance(self.key, tuple) else ()
-        return tuple(f"input_{name}" if name in RECORD_FIELDS else name for name in columns)
+        return tuple(map(_free_name, self.key)) if isinstance(self.key, tuple) else ()
+
+    def heading(self, key: str) -> dict[str, Any]:
+        """The fields that show a key in records."""
+        if not isinstance(self.key, tuple):
+            return {"key": key}
+        values = key_fields(self.key, key)
+        return {"key": key} | {_free_name(column): values.get(column) for column in self.key}
+
+    @property
+    def incident_fields(self) -> dict[str, str]:
+        """The fields in which incidents show the kept ones, each with its name in scores and alarms."""
+        return {_free_name(name): carried_name(name) for name in self.keep if name not in self.key_columns}
 
     @property
     def context(self) -> ContextOptions:
@@ -171,10 +187,10 @@ class RunOptions(BaseModel):
     )
     key_groups: int | None = Field(
         None,
-        ge=1,
+        ge=0,
         le=65536,
         description="Beam: handle keys together in this many groups, which is faster for many keys. "
-        "Default: apart on a cluster.",
+        "0 keeps them apart. Default: apart on a cluster.",
     )
     order: Literal["time", "arrival"] = Field(
         "time", description="Unbounded input: wait for the watermark, or handle events as they come."

@@ -1,35 +1,33 @@
 """Alarms, incidents and drift in plain Python, with no Beam."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
 import narwhals
+import numpy as np
 import pyarrow as pa
 
+from isoline.kernels.arrays import Integers
+from isoline.models.detector.estimator import LevelSetDetector
+from isoline.models.events.blocks import KEY, STAMP, Block, join
+from isoline.models.frames import FrameKind
+from isoline.models.monitor import saved_models
 from isoline.models.monitor.key_monitor import KeyMonitor
-from isoline.models.monitor.records import Output, Record
+from isoline.models.monitor.records import Output
+from isoline.models.monitor.reference import reference_models
+from isoline.models.monitor.results import Results
+from isoline.models.monitor.roll_call import RollCall
+from isoline.models.monitor.saved_specs import RETUNABLE, parsed_spec, reading_state
 from isoline.models.monitor.spec import MonitorSpec
-from isoline.models.monitor.splitting import Events, split_events
+from isoline.models.monitor.splitting import Splitter, group
+from isoline.models.state import Saveable, State
+
+Folder = str | os.PathLike[str]
 
 
-class Results(NamedTuple):
-    """The records that some events gave, key by key, each key's in order."""
-
-    alarms: list[Record]
-    incidents: list[Record]
-    drift: list[Record]
-    fits: list[Record]
-    rejected: list[Record]
-    outputs: list[Output]
-
-    @property
-    def scores(self) -> list[Record]:
-        """A record for every event. They are built on each use."""
-        return [record for output in self.outputs if output.table for record in output.table.to_records()]
-
-
-class StreamMonitor:
-    """A `KeyMonitor` for each key. Takes the fields of `MonitorSpec`, as a job file does.
+class StreamMonitor(Saveable):
+    """A `KeyMonitor` for each key. Takes the fields of `MonitorSpec` and `start_from`, as a job file does.
 
     >>> import numpy as np
     >>> noise = np.random.default_rng(0).normal(size=(2000, 3))
@@ -40,32 +38,123 @@ class StreamMonitor:
     [('open', 1501), ('closed', 1501)]
     """
 
-    def __init__(self, **spec: Any) -> None:
+    def __init__(self, *, start_from: Folder | None = None, **spec: Any) -> None:
         self.spec = MonitorSpec(**spec)
-        self.monitors: dict[str, KeyMonitor] = {}
+        self.monitors: dict[str, KeyMonitor] = reference_models(self.spec)
+        self._roll_call = RollCall(self.spec, together=False)
+        self._frame_kind = FrameKind()
+        if start_from is not None:
+            if self.monitors:
+                raise ValueError("drift.reference: saved models bring their own, so remove it or start_from")
+            self.monitors = saved_models.open_folder(self.spec, start_from)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in RETUNABLE or name in MonitorSpec.model_fields:
+            raise AttributeError(f"setting {name} would have no effect: use retune(), or a new StreamMonitor")
+        super().__setattr__(name, value)
 
     def process(self, events: Any) -> Results:
         """Take a dict, dicts, or a pandas, polars or Arrow table. The events of a call are sorted by time."""
+        self._frame_kind = FrameKind.of(events)
         if isinstance(events, Mapping):
             events = [events]
-        elif not hasattr(events, "columns"):
+        elif not hasattr(events, "columns") and not isinstance(events, list):
             events = list(events)
-        elif not isinstance(events, pa.RecordBatch | pa.Table):
+        elif hasattr(events, "columns") and not isinstance(events, pa.RecordBatch | pa.Table):
             events = _from_frame(events)
-        blocks, rejected = split_events(self.spec, events)
-        outputs = [Output(records={"rejected": rejected})]
-        for key, block in blocks.items():
-            if key not in self.monitors:
-                self.monitors[key] = KeyMonitor(self.spec, key)
-            outputs.append(self.monitors[key].process(block.in_order(arrival_breaks_ties=True)))
-        return _results(outputs)
+        splitter = Splitter(self.spec)
+        outputs = [Output(records={"rejected": splitter.add(events, stamps=np.arange(len(events)))})]
+        input_rows = []
+        for keys, block in _blocks(*splitter.take_mixed()):
+            block = block.in_order(arrival_breaks_ties=True)
+            codes, rows = np.asarray(block.carried.pop(KEY)), np.asarray(block.carried.pop(STAMP))
+            outputs.append(output := KeyMonitor.process_keys(self._monitors_of(keys), block, codes))
+            self._roll_call.add(output)
+            input_rows.append(np.delete(rows, output.rejected_rows) if output.rejected_rows else rows)
+        return self._results(outputs, input_rows)
 
     def finish(self) -> Results:
-        """Close the incidents that are still open, at the end of the input."""
-        return _results([monitor.finish() for monitor in self.monitors.values()])
+        """At the end of the input: test the last drift windows, and close the incidents that are open."""
+        outputs = [monitor.finish() for monitor in self.monitors.values()]
+        return self._results([*outputs, Output(records={"incidents": self._roll_call.finish()})], [])
+
+    def retune(self, **changes: Any) -> None:
+        """Change `alarm_rate`, `min_change`, `direction`, `accept_after`, `learn` or `silence`, keeping the models."""
+        if others := sorted(changes.keys() - {*RETUNABLE, "learn", "silence"}):
+            raise ValueError(
+                f"{others[0]} cannot be changed: only {', '.join(RETUNABLE)}, learn and silence can"
+            )
+        if options := {name: changes.pop(name) for name in RETUNABLE if name in changes}:
+            if self.spec.detector is None:
+                raise ValueError("this monitor has no detector to retune")
+            changes["detector"] = options
+        self._restore(MonitorSpec(**_changed(self.spec, changes)), self.get_state())
+
+    def add_detector(self, detector: LevelSetDetector, key: str = "") -> None:
+        """Let a key start from a copy of a trained detector. Its options must be this monitor's."""
+        self.monitors[key] = KeyMonitor.around(self.spec, key, detector)
+
+    def save_models(self, folder: Folder) -> None:
+        """Write each key's model as a job's `save_models` does, for a job's `start_from`."""
+        saved_models.save_folder(self.monitors.values(), folder)
+
+    @classmethod
+    def from_models(cls, folder: Folder, **changes: Any) -> Self:
+        """Start from saved models, with the settings of the job that saved them apart from `changes`."""
+        return cls(start_from=folder, **_changed(saved_models.spec_in(folder), changes))
+
+    def get_state(self) -> State:
+        monitors = {str(place): each.get_state() for place, each in enumerate(self.monitors.values())}
+        return {"spec": self.spec.model_dump_json(), "keys": monitors, "roll": self._roll_call.get_state()}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        self = cls()
+        with reading_state():
+            self._restore(parsed_spec(MonitorSpec, state["spec"]), state)
+        return self
+
+    def _restore(self, spec: Any, state: State) -> None:
+        self.monitors = {each["key"]: KeyMonitor.restore(spec, each) for each in state["keys"].values()}
+        self.spec, self._roll_call = spec, RollCall.restore(spec, state["roll"])
+
+    def _take_time_from(self, index: Any) -> None:
+        """With no `time` named, a pandas DatetimeIndex is the time from now on."""
+        if (
+            self.spec.time is None
+            and narwhals.dependencies.is_pandas_index(index)
+            and index.dtype.kind == "M"
+        ):
+            self._restore(self.spec.model_copy(update={"time": str(index.name or "index")}), self.get_state())
+
+    def _monitors_of(self, keys: list[str]) -> list[KeyMonitor]:
+        known, spec = self.monitors, self.spec
+        return [known.get(key) or known.setdefault(key, KeyMonitor(spec, key)) for key in keys]
+
+    def _results(self, outputs: list[Output], input_rows: list[Integers]) -> Results:
+        results = Results([], [], [], [], [], outputs, self._frame_kind, input_rows)
+        for output in outputs:
+            for kind, records in output.records.items():
+                getattr(results, kind).extend(records if kind == "rejected" else _key_by_key(output, kind))
+        return results
 
 
-def _from_frame(native: Any) -> Events:
+def _blocks(keys: list[str], runs: list[tuple[Block, Integers]]) -> Iterator[tuple[list[str], Block]]:
+    """Blocks whose carried column KEY has each row's place among their keys."""
+    if len(runs) == 1:
+        [(block, codes)] = runs
+        yield keys, Block(block.rows, block.carried | {KEY: codes})
+        return
+    # The keys have too many features between them for one table.
+    parts: dict[int, list[Block]] = {}
+    for block, codes in runs:
+        for code, part in group(block, codes).items():
+            parts.setdefault(code, []).append(part.without_empty_features())
+    for code, block in zip(parts, map(join, parts.values()), strict=True):
+        yield [keys[code]], Block(block.rows, block.carried | {KEY: np.zeros(len(block), np.int64)})
+
+
+def _from_frame(native: Any) -> Any:
     frame = narwhals.from_native(native, eager_only=True)
     try:
         return pa.table({str(column.name): column.to_arrow() for column in frame.iter_columns()})
@@ -73,9 +162,17 @@ def _from_frame(native: Any) -> Events:
         return frame.rows(named=True)
 
 
-def _results(outputs: list[Output]) -> Results:
-    results = Results([], [], [], [], [], outputs)
-    for output in outputs:
-        for kind, records in output.records.items():
-            getattr(results, kind).extend(records)
-    return results
+def _key_by_key(output: Output, kind: str) -> list[Any]:
+    records = output.records[kind]
+    if output.table is None or len(records) < 2:
+        return records
+    return [records[i] for i in np.argsort(output.table.codes[output.rows[kind]], kind="stable").tolist()]
+
+
+def _changed(spec: MonitorSpec, changes: dict[str, Any]) -> dict[str, Any]:
+    """The spec's fields, with the changes. A change to a section keeps the section's other options."""
+    fields = spec.model_dump()
+    for name, value in changes.items():
+        is_section = isinstance(value, dict) and isinstance(fields.get(name), dict)
+        fields[name] = fields[name] | value if is_section else value
+    return fields

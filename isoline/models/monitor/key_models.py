@@ -1,0 +1,125 @@
+"""A key's detector and drift test.
+
+Many keys never get more than a few events, about which no model could say anything. So a key's first events
+wait here, and its models are made only when more come.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+
+from isoline.models.detector.estimator import LevelSetDetector
+from isoline.models.drift.estimator import L2Drift
+from isoline.models.drift.options import DriftOptions
+from isoline.models.events.blocks import Block, join
+from isoline.models.events.rows import Rows
+from isoline.models.monitor.processor import add_model_state, model_bytes, model_state
+from isoline.models.monitor.saved_specs import RETUNABLE
+from isoline.models.monitor.spec import MonitorSpec
+from isoline.models.options import WARM_UP
+from isoline.models.state import State
+
+MOST_WAITING = min(WARM_UP, 16) - 1  # Neither model answers before its 16th event.
+_WAITING_BYTES = 550
+_SHARED_CONTEXT = ("seasonality", "timezone", "categorical")
+
+
+class KeyModels:
+    """Until `make` is called, `waiting` is a list and the models are None."""
+
+    __slots__ = ("detector", "drift", "drift_start", "spec", "waiting", "waiting_rows")
+
+    def __init__(self, spec: MonitorSpec) -> None:
+        self.spec = spec
+        self.detector: LevelSetDetector | None = None
+        self.drift: L2Drift | None = None
+        self.drift_start = 0  # the key's events before the drift test's first
+        self.waiting: list[Rows] | None = []
+        self.waiting_rows = 0
+
+    @property
+    def nbytes(self) -> int:
+        if self.waiting is not None:
+            return sum(_WAITING_BYTES + rows.values.nbytes + 8 * len(rows.names) for rows in self.waiting)
+        return sum(model_bytes(model) for model in (self.detector, self.drift) if model is not None)
+
+    def hold(self, rows: Rows, start: int, end: int) -> bool:
+        """Keep a copy of these rows for later, or make the models if they would be too many."""
+        if self.waiting is None or self.waiting_rows + end - start > MOST_WAITING:
+            self.make()
+            return False
+        times = None if rows.times is None else rows.times[start:end].copy()
+        categories = {name: list(cells[start:end]) for name, cells in rows.categories.items()}
+        self.waiting.append(Rows(rows.names, rows.values[start:end].copy(), times, categories))
+        self.waiting_rows += end - start
+        return True
+
+    def make(self) -> None:
+        if self.waiting is None:
+            return
+        rows = self._joined() if self.waiting else None
+        self._add_missing()
+        self.waiting = None
+        if rows is not None and self.detector is not None:
+            self.detector.learn_many(rows)
+        if rows is not None and self.drift is not None:
+            self.drift.update_many(rows)
+
+    def add_state(self, state: State) -> None:
+        state["drift_start"] = self.drift_start
+        if self.waiting is not None:
+            rows = self._joined() if self.waiting else Rows((), np.empty((0, 0)))
+            state["waiting"] = {"names": rows.names, "values": rows.values, "times": rows.times}
+            state["waiting"]["categories"] = rows.categories
+        for name, model in ("detector", self.detector), ("drift", self.drift):
+            if model is not None:
+                add_model_state(state, name, model)
+
+    @classmethod
+    def restored(cls, spec: MonitorSpec, state: State, seen: int) -> Self:
+        """The saved models, retuned to `spec`. One that `spec` has turned on starts now."""
+        self = cls(spec)
+        if "waiting" in state:
+            if len(rows := _checked_rows(**state["waiting"])):
+                self.waiting, self.waiting_rows = [rows], len(rows)
+            return self
+        self.waiting, self.drift_start = None, seen
+        if spec.detector is not None and "detector" in state:
+            saved = model_state(state, "detector")
+            wanted = {name: value for name, value in spec.detector if name in RETUNABLE}
+            wanted["direction"] = wanted["direction"] and list(wanted["direction"].items())
+            self.detector = LevelSetDetector.from_state(saved | {"options": saved["options"] | wanted})
+        if spec.drift is not None and "drift" in state:
+            self.drift, self.drift_start = (
+                L2Drift.from_state(model_state(state, "drift")),
+                state["drift_start"],
+            )
+            if type(self.drift_start) is not int or not 0 <= self.drift_start <= seen:
+                raise ValueError("the drift test starts outside the key's events")
+        self._add_missing()
+        return self
+
+    def _add_missing(self) -> None:
+        spec = self.spec
+        if self.detector is None and spec.detector is not None:
+            self.detector = LevelSetDetector(**dict(spec.detector) | {"time": spec.time})
+        if self.drift is None and spec.drift is not None:
+            context = {name: getattr(spec.context, name) for name in _SHARED_CONTEXT}
+            own = {name: getattr(spec.drift, name) for name in DriftOptions.model_fields}
+            self.drift = L2Drift(**own, **context, time=spec.time)
+
+    def _joined(self) -> Rows:
+        assert self.waiting
+        self.waiting = [join([Block(rows, {}) for rows in self.waiting]).rows]
+        return self.waiting[0]
+
+
+def _checked_rows(names: Any, values: Any, times: Any, categories: Any) -> Rows:
+    size = len(values)
+    columns = [*categories.values(), *([] if times is None else [times])]
+    if size > MOST_WAITING or len(set(names)) != len(names) or any(len(each) != size for each in columns):
+        raise ValueError("a key's first events do not fit together")
+    if not all(cell is None or isinstance(cell, str) for cells in categories.values() for cell in cells):
+        raise ValueError("a category is not text")
+    times = None if times is None else np.asarray(times, np.int64).reshape(size)
+    return Rows(tuple(names), np.asarray(values, np.float64).reshape(size, len(names)), times, categories)
