@@ -4,7 +4,7 @@ import pytest
 
 from isoline.models.events import blocks
 from isoline.models.events.blocks import join, ordered_chunks
-from isoline.models.monitor.records import EventTable
+from isoline.models.monitor.records import EventTable, StreamName
 from isoline.models.monitor.spec import MonitorSpec
 from isoline.models.monitor.splitting import split_events
 from isoline.transforms.block_bytes import decode, encode
