@@ -39,7 +39,12 @@ def chromium(profile, width=1280, height=900):
 
 
 def open_report(browser, path):
+    browser.get("about:blank")
     browser.get(path.resolve().as_uri())
-    WebDriverWait(browser, 60).until(
+    wait_until_drawn(browser)
+
+
+def wait_until_drawn(browser):
+    WebDriverWait(browser, 60, 0.05).until(
         lambda _: browser.execute_script("return 'ready' in document.body.dataset")
     )
