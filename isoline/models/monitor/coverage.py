@@ -17,7 +17,7 @@ _SPANS = pa.schema({"key": pa.string(), "first": pa.int64(), "last": pa.int64()}
 
 @dataclass
 class Coverage:
-    """Each key's first and last time, and the latest distinct times of all. Make it `of` blocks, and merge."""
+    """Each key's first and last time, and the latest times of all. Made `of` blocks, then merged."""
 
     spans: pa.Table
     latest: Integers

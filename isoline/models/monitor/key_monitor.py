@@ -10,13 +10,15 @@ from isoline.models.detector.estimator import LevelSetDetector
 from isoline.models.drift.estimator import L2Drift
 from isoline.models.events.blocks import Block
 from isoline.models.monitor import routing, steps
+from isoline.models.monitor.backtest import BacktestSpec
 from isoline.models.monitor.coverage import Coverage
 from isoline.models.monitor.incidents import IncidentTracker
 from isoline.models.monitor.key_models import KeyModels
 from isoline.models.monitor.processor import add_model_state
 from isoline.models.monitor.records import EventTable, Output, Record
-from isoline.models.monitor.silence import SilenceProcessor
+from isoline.models.monitor.silence import Silence, SilenceProcessor
 from isoline.models.monitor.spec import MonitorSpec
+from isoline.models.monitor.trial import Trial
 from isoline.models.options import DetectorOptions
 from isoline.models.state import State
 
@@ -27,6 +29,7 @@ class KeyMonitor(SilenceProcessor):
     spec_class = MonitorSpec
     headline = ("alarm", "score")
     blank_answers: ClassVar[dict[str, Any]] = {"score": 0.0, "p_value": 1.0, "alarm": False, "ready": False}
+    _trial: Trial | None = None  # in a backtest
 
     @property
     def detector(self) -> LevelSetDetector | None:
@@ -70,7 +73,10 @@ class KeyMonitor(SilenceProcessor):
     def finish(self, coverage: Coverage | None = None) -> Output:
         closed = [*map(self._incident_record, self._tracker.close())] if self._tracker else []
         self._tracker = None
-        return Output(records={"incidents": closed + super().finish(coverage).records["incidents"]})
+        records = {"incidents": closed + super().finish(coverage).records["incidents"]}
+        if self._trial is not None:
+            records["trials"], self._trial = [self._trial.record(self.key)], None
+        return Output(records=records)
 
     def get_state(self) -> State:
         state = super().get_state()
@@ -128,6 +134,19 @@ class KeyMonitor(SilenceProcessor):
                 output.add(
                     "incidents", int(group.places[max(end - 1 - key.seen + n, group.starts[k])]), record
                 )
+        if isinstance(own[0].spec, BacktestSpec):
+            for key, rows in zip(own, np.split(group.places, group.starts[1:-1]), strict=True):
+                key._own_trial().add(table.take(rows))
+
+    def _own_trial(self) -> Trial:
+        assert isinstance(self.spec, BacktestSpec)
+        self._trial = self._trial or Trial(self.spec)
+        return self._trial
+
+    def _closed(self, silence: Silence, end: int, outcome: str = "recovered") -> Record:
+        if isinstance(self.spec, BacktestSpec):
+            self._own_trial().add_silence(silence.start, silence.due, end)
+        return super()._closed(silence, end, outcome)
 
     def _track(self, alarms: list[Record]) -> list[tuple[int, Record]]:
         """The incidents that open or close, each with the number of the event that brings it out."""

@@ -161,7 +161,7 @@ class RollCall(Saveable):
 
     @staticmethod
     def _withdraw_gaps(output: Output) -> None:
-        """Take out the silences that keys reported on their return. `_judge_gap` puts back those that count."""
+        """Take out the silences that keys reported on their return, for `_judge_gap` to decide on."""
         if output.gaps:
             pairs = zip(output.rows["incidents"], output.records["incidents"], strict=True)
             others = [(row, record) for row, record in pairs if record["kind"] != "silence"]

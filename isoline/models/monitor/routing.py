@@ -27,7 +27,7 @@ def shared(names: Names) -> Names:
 
 @dataclass(slots=True)
 class KeyGroup:
-    """Rows `starts[k]` to `starts[k + 1]` belong to the key `codes[k]`. `places` are their rows in the block."""
+    """Rows `starts[k]` to `starts[k + 1]` are of the key `codes[k]`. `places` are rows of the block."""
 
     codes: Integers
     starts: Integers

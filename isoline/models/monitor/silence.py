@@ -77,10 +77,10 @@ class SilenceProcessor(KeyProcessor):
         records = []
         if is_silent:
             self._set_counts(is_silent=False)
-            records.append(Silence(self.name, self._kept, n, start, due).closed(due, "ended"))
+            records.append(self._closed(Silence(self.name, self._kept, n, start, due), due, "ended"))
         elif coverage and (silence := self._next_silence()) and (end := coverage.end_after(due)) > due:
             self._set_counts(reported_n=n)
-            records += [silence.opened(), silence.closed(end, "ended")]
+            records += [silence.opened(), self._closed(silence, end, "ended")]
         return Output(records={"incidents": records})
 
     def get_state(self) -> State:
@@ -95,6 +95,9 @@ class SilenceProcessor(KeyProcessor):
         """A shard has a random share of its key's events, and so no rhythm."""
         return self.spec.silence and self.shard is None
 
+    def _closed(self, silence: Silence, end: int, outcome: str = "recovered") -> Record:
+        return silence.closed(end, outcome)
+
     def _next_silence(self) -> Silence | None:
         _, reported_n, _, n, start, due = _COUNTS_AND_LAST_BEAT.unpack_from(self._progress)
         is_expected = n > reported_n and due < NEVER and self._follows_silence
@@ -108,11 +111,11 @@ class SilenceProcessor(KeyProcessor):
         for row, was_open, n, start, due, end in silences:
             key = processors[table.codes[row]]
             if was_open:
-                output.add("incidents", row, Silence(key.name, key._kept, n, start, due).closed(end))
+                output.add("incidents", row, key._closed(Silence(key.name, key._kept, n, start, due), end))
             elif key._follows_silence:
                 silence = Silence(key.name, table.carried(fields, np.array([row]))[0], n, start, due)
                 output.add("incidents", row, silence.opened())
-                output.add("incidents", row, silence.closed(end))
+                output.add("incidents", row, key._closed(silence, end))
                 output.gaps.append((row, silence, end))
         if fields and output.beats is not None:
             codes, rows = table.last_rows()

@@ -19,7 +19,7 @@ _ANSWERS = ("score", "p_value", "alarm", "ready")
 
 
 def run_models(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output) -> None:
-    """Fill in the table's answers, and add the alarms, fits and drift records. `own` are the group's models."""
+    """Fill in the table's answers, and add alarms, fits and drift records. `own` are the group's models."""
     if young := [k for k, each in enumerate(own) if each.waiting is not None]:
         output.changed.update(group.codes[young].tolist())
         starts = group.starts.tolist()

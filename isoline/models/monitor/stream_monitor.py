@@ -79,7 +79,7 @@ class StreamMonitor(Saveable):
         return self._results([*outputs, Output(records={"incidents": self._roll_call.finish()})], [])
 
     def retune(self, **changes: Any) -> None:
-        """Change `alarm_rate`, `min_change`, `direction`, `accept_after`, `learn` or `silence`, keeping the models."""
+        """Change alarm_rate, min_change, direction, accept_after, learn or silence, and keep the models."""
         if others := sorted(changes.keys() - {*RETUNABLE, "learn", "silence"}):
             raise ValueError(
                 f"{others[0]} cannot be changed: only {', '.join(RETUNABLE)}, learn and silence can"
