@@ -49,10 +49,10 @@ class Steps:
     def of_events(cls, table: EventTable, verdict: str, score: str) -> "Steps":
         """A step for each event. It shares the table's values, and copies none."""
         rows, size = table.block.rows, len(table)
-        values, bands = rows.values.T, getattr(table, "bands", None)
+        values, bands = rows.values.T, table.bands
         bands = np.broadcast_to(np.nan, (3, *values.shape)) if bands is None else bands.transpose(0, 2, 1)
         return cls(
-            np.broadcast_to(np.arange(table.first_n, table.first_n + size), (2, size)),
+            np.broadcast_to(table.n, (2, size)),
             None if rows.times is None else np.broadcast_to(rows.times, (2, size)),
             table.answers.get(verdict, np.zeros(size, bool)),
             table.answers.get(score, np.zeros(size)),

@@ -70,7 +70,7 @@ class Timeline:
         if table is None or not len(table):
             return
         self._waiting.append(table)
-        self.last_n = table.first_n + len(table) - 1
+        self.last_n = int(table.n[-1])
         if self.last_n - self._waiting[0].first_n >= _EVENTS_THAT_WAIT or self._waiting[_TABLES_THAT_WAIT:]:
             self._absorb()
 
@@ -80,6 +80,10 @@ class Timeline:
         missed = (self._label_totals()["faults"] or {}).get("missed", 0) if self._labels else 0
         totals = self._totals
         return -self.severity, -missed, -totals["incidents"], -totals["drifts"], -totals["alarms"]
+
+    @property
+    def has_open_incident(self) -> bool:
+        return bool(self._open)
 
     @property
     def incidents(self) -> list[Record]:
@@ -182,4 +186,4 @@ class Timeline:
 
 
 def _anomalies(incidents: Iterable[Record]) -> list[tuple[int, int]]:
-    return [(each["start_n"], each["end_n"]) for each in incidents if each.get("kind") != "silence"]
+    return [(each["start_n"], each["end_n"]) for each in incidents if each["kind"] != "silence"]

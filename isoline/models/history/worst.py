@@ -15,6 +15,7 @@ from isoline.models.history.timeline import (
 from isoline.models.monitor.records import Record
 
 TIMELINES = "report-timelines.jsonl"
+HISTORY_FOLDER = "history"  # holds a live job's timelines, within its output folder
 SHOWN_KEYS = MOST_INCIDENTS  # so that every listed incident has its key's history
 KEYS_IN_FULL = 20
 KEYS_WITH_MODELS = 100

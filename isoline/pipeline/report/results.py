@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from apache_beam.io.filesystem import BeamIOError
 from apache_beam.io.filesystems import FileSystems
 
-from isoline.models.history.worst import TIMELINES
+from isoline.models.history.worst import HISTORY_FOLDER, TIMELINES
 from isoline.models.monitor.records import Record
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.read.files import escaped, list_files
@@ -43,8 +43,10 @@ class RunFolder:
     def files(self, kind: str) -> list[str]:
         if not self.is_live:
             return self.summary["files"].get(kind, [])
-        pattern = TIMELINES if kind == "timelines" else f"{kind}-[0-9]*.jsonl"
-        found = list_files(f"{escaped(self.folder.path)}/{pattern}")
+        if kind == "timelines":
+            name = f"{HISTORY_FOLDER}/{TIMELINES}"
+            return [name] if list_files(escaped(self.folder.join(name))) else []
+        found = list_files(f"{escaped(self.folder.path)}/{kind}-[0-9]*.jsonl")
         return sorted(os.path.basename(path) for path, _ in found)
 
     def records(self, kind: str) -> Iterator[Record]:

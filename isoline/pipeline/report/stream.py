@@ -81,7 +81,10 @@ class Incident:
 
     def _steps(self) -> slice:
         steps = self.stream.steps
-        return slice(*steps.places[0].searchsorted([self.start_n, self.end_n + 1])) if steps else slice(0, 0)
+        # A live key that expired counts its events anew, and its history holds only the new ones.
+        if steps is None or (steps.times is not None and self.end and micros([self.end]) < steps.times[0, 0]):
+            return slice(0, 0)
+        return slice(*steps.places[0].searchsorted([self.start_n, self.end_n + 1]))
 
 
 class Fault(NamedTuple):
