@@ -1,10 +1,5 @@
 """Everything that relies on the insides of Beam. Check this file before raising the bound on its version."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
-
-import grpc
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability.fn_api_runner.fn_runner import ExtendedProvisionInfo, FnApiRunner
@@ -16,21 +11,3 @@ def local_runner(options: PipelineOptions) -> FnApiRunner:
     encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
     provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
     return FnApiRunner(provision_info=ExtendedProvisionInfo(provision))
-
-
-@contextmanager
-def loopback_only() -> Iterator[None]:
-    """With worker processes, FnApiRunner would listen on every interface, with no authentication."""
-    make_server = grpc.server
-
-    def local_server(*args: Any, **kwargs: Any) -> grpc.Server:
-        server = make_server(*args, **kwargs)
-        listen = server.add_insecure_port
-        server.add_insecure_port = lambda address: listen(address.replace("[::]:", "localhost:"))
-        return server
-
-    grpc.server = local_server
-    try:
-        yield
-    finally:
-        grpc.server = make_server

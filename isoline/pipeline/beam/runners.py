@@ -21,7 +21,8 @@ from apache_beam.options.pipeline_options import (
 from isoline.pipeline.beam import faults
 from isoline.pipeline.beam.staging import shipping_isoline
 from isoline.pipeline.errors import JobError, did_you_mean
-from isoline.transforms.beam_internals import local_runner, loopback_only
+from isoline.transforms.beam_internals import local_runner
+from isoline.transforms.loopback import loopback_only
 
 _DIRECT = ("", "direct", "switchingdirect")
 
