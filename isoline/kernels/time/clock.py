@@ -13,6 +13,7 @@ from isoline.kernels.compile.jit import compiled, per_event
 
 MINUTE = 60_000_000  # All times are in microseconds.
 _STEPS_IN_REACH = 16
+_ANY_TIME = 2**62
 
 # All zeros is a clock that has seen nothing.
 CLOCK = np.dtype(
@@ -30,12 +31,18 @@ CLOCK = np.dtype(
 @per_event
 def advance(clock: Any, time: int) -> int:
     """Show an event's time to the clock. Returns the trusted time."""
+    return advance_by(clock, time, _ANY_TIME)
+
+
+@per_event
+def advance_by(clock: Any, time: int, due: int) -> int:
+    """The same for a stream whose next event was `due`, so that any later time is a leap."""
     if clock.support == 0:
         clock.now = time
     elif clock.leap > clock.now and time - clock.now > clock.leap - time:
         if time > clock.leap:
             _learn_step(clock, min(clock.leap - clock.now, time - clock.leap))
-        clock.now, clock.support = clock.leap, 1
+        clock.now, clock.support, due = clock.leap, 1, _ANY_TIME
     move, reach = time - clock.now, max(_STEPS_IN_REACH * clock.step, MINUTE)
     if move < -reach:
         clock.against = clock.against + 1 if time >= clock.previous else 1
@@ -44,7 +51,7 @@ def advance(clock: Any, time: int) -> int:
     else:
         clock.against = 0
         clock.support += move <= reach
-        if 0 < move <= reach:
+        if 0 < move <= reach and time <= due:
             _learn_step(clock, move)
             clock.now = time
     clock.leap, clock.previous = max(clock.now, time), time

@@ -6,8 +6,8 @@ import numpy as np
 
 from isoline.kernels.arrays import Flags, Integers
 from isoline.kernels.compile.jit import compiled, per_event
-from isoline.kernels.time.clock import CLOCK, advance
-from isoline.kernels.time.rhythm import NEVER, RHYTHM, due_after, learn_gap
+from isoline.kernels.time.clock import CLOCK, advance_by
+from isoline.kernels.time.rhythm import NEVER, RHYTHM, due_after, learn_gap, start_at
 
 # An event's number and time, and when the next one is overdue.
 BEAT = np.dtype([("n", "<i8"), ("time", "<i8"), ("due", "<i8")])
@@ -59,9 +59,9 @@ def follow_times(
             silences.append((i, True, last.n, last.time, last.due, max(time, last.time)))
             counts.is_silent = False
         is_new, leap = clock.support == 0, clock.leap
-        now = advance(clock, time)
+        now = advance_by(clock, time, trusted.due)
         if is_new or now < trusted.time:
-            rhythm.first = now if is_new else min(rhythm.first, now)
+            start_at(rhythm, now, is_new)
             _set(trusted, n[i], now, due_after(rhythm, now))
         while now > trusted.time:
             # A leap that this row confirms was the time of the key's row before.

@@ -57,6 +57,14 @@ def due_after(rhythm: Any, last: int) -> int:
 
 
 @per_event
+def start_at(rhythm: Any, time: int, is_new: bool) -> None:
+    """The stream begins, or its clock has gone back. Pauses that ended later were errors of the clock."""
+    rhythm.first = time if is_new else min(rhythm.first, time)
+    if rhythm.odd_end > time:
+        rhythm.odd_pauses = rhythm.odd_length = rhythm.odd_end = rhythm.last_pause = 0
+
+
+@per_event
 def learn_gap(rhythm: Any, last: int, time: int) -> bool:
     """Learn that `time` came after `last`. Returns whether the gap looks like a first night or weekend."""
     gap, is_first_rest = time - last, False
@@ -110,7 +118,8 @@ def _end_of_habit(rhythm: Any, last: int) -> int:
 def _is_first_rest(rhythm: Any, last: int, time: int) -> bool:
     """Nothing is known yet about these hours, so only the pause's own shape can tell."""
     gap, age = time - last, time - rhythm.first
-    is_night = age <= 25 * HOUR and gap >= (4 if age >= 23 * HOUR else 10) * HOUR
+    is_unseen = rhythm.day[(last + time) // 2 // HOUR % 24] == _UNSEEN
+    is_night = is_unseen and (4 if age >= 23 * HOUR else 7) * HOUR <= gap <= DAY
     is_weekend = (
         last - rhythm.first < WEEK
         and 1.5 * DAY <= gap <= 3 * DAY
