@@ -40,9 +40,15 @@ MEMBER = np.dtype(
 
 @compiled
 def attend(
-    fleets: np.ndarray, members: np.ndarray, places: Integers, beats: np.ndarray, start: int, end: int
+    fleets: np.ndarray,
+    members: np.ndarray,
+    places: Integers,
+    beats: np.ndarray,
+    start: int,
+    end: int,
+    is_calling: bool,
 ) -> tuple[int, bool]:
-    """Take rows from `start` until `end`, or until there may be something to report.
+    """Take rows from `start` until `end`, or until a key is back or, if `is_calling`, overdue.
 
     Returns the next row, and whether that row brings back a key that is not PRESENT.
     """
@@ -59,6 +65,11 @@ def attend(
         key.n, key.time, key.due, key.heard, fleet.idle = beat.n, beat.time, beat.due, fleet.now, 0
         key.deadline = fleet.now + beat.due - beat.time + key.slack if beat.due < NEVER else NEVER
         fleet.next_check = min(fleet.next_check, key.deadline)
-        if fleet.now > fleet.next_check:
-            return i + 1, False
+        if is_calling and fleet.now > fleet.next_check:
+            fleet.next_check = NEVER
+            for other in members:
+                if other.status == PRESENT and other.n > 0:
+                    fleet.next_check = min(fleet.next_check, other.deadline)
+            if fleet.now > fleet.next_check:
+                return i + 1, False
     return end, False

@@ -149,6 +149,13 @@ class EventTable:
         last[self.codes] = np.arange(len(self))
         return np.flatnonzero(last >= 0), last[last >= 0]
 
+    def rows_of(self, codes: Integers, n: Integers) -> Integers:
+        """The row with event `n[i]` of stream `codes[i]`. For events before the table: -1, -2 and so on."""
+        order = np.argsort(self.codes, kind="stable")
+        firsts = self.codes[order].searchsorted(codes)
+        offsets = n - self.n[order[firsts]]
+        return np.where(offsets < 0, offsets, order[firsts + np.maximum(offsets, 0)])
+
     def carried(self, fields: Mapping[str, str], rows: Integers) -> list[Record]:
         """For each of the rows, the carried columns that are the values of `fields`, under their keys."""
         columns = [map(plain, self.block.carried[name].take(rows).tolist()) for name in fields.values()]

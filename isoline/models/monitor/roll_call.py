@@ -63,18 +63,17 @@ class RollCall(Saveable):
         row = 0
         for end, gap, back in [*sorted(output.gaps, key=lambda gap: gap[0]), (len(table) - 1, None, 0)]:
             while row <= end:
-                row, is_back = attend(self._fleets, self._members, places, beats, row, end + 1)
+                start = row
+                row, is_back = attend(self._fleets, self._members, places, beats, row, end + 1, not behind)
+                self._note_kept(table, places, start, row)
                 if is_back:
                     for record in self._welcome_back(int(places[row]), int(beats[row]["time"])):
                         output.add("incidents", row, record)
-                elif self._fleet["now"] > self._fleet["next_check"]:
-                    for record in self._call(int(self._fleet["now"]), behind):
+                elif not behind and self._fleet["now"] > self._fleet["next_check"]:
+                    for record in self._call(int(self._fleet["now"])):
                         output.add("incidents", row - 1, record)
             for record in self._judge_gap(int(places[end]), gap, back) if gap else ():
                 output.add("incidents", end, record)
-        if fields := self.spec.incident_fields:
-            _, rows = table.last_rows()
-            self._kept.update(zip(places[rows].tolist(), table.carried(fields, rows), strict=True))
         output.sort()
 
     def is_due(self, seconds: float) -> bool:
@@ -159,6 +158,11 @@ class RollCall(Saveable):
             self._members = np.append(self._members, np.zeros(len(self._keys), MEMBER))
         return places
 
+    def _note_kept(self, table: EventTable, places: Integers, start: int, end: int) -> None:
+        if fields := self.spec.incident_fields:
+            last = dict(zip(places[start:end].tolist(), range(start, end), strict=True))
+            self._kept.update(zip(last, table.carried(fields, np.fromiter(last.values(), int)), strict=True))
+
     @staticmethod
     def _withdraw_gaps(output: Output) -> None:
         """Take out the silences that keys reported on their return, for `_judge_gap` to decide on."""
@@ -168,11 +172,11 @@ class RollCall(Saveable):
             output.rows["incidents"] = [row for row, _ in others]
             output.records["incidents"] = [record for _, record in others]
 
-    def _call(self, now: int, behind: bool = False) -> list[Record]:
+    def _call(self, now: int) -> list[Record]:
         """Open a silence for each key whose deadline has passed."""
         members, records = self._members, []
         is_expected = (members["status"] == PRESENT) & (members["n"] > 0) & (members["deadline"] < NEVER)
-        is_overdue = is_expected & (members["deadline"] < now) & (not behind and self._is_on)
+        is_overdue = is_expected & (members["deadline"] < now) & self._is_on
         if self.together and is_overdue.any():
             records += self._find_outage(now, is_expected, is_overdue)
             is_expected &= members["status"] == PRESENT

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from isoline.kernels.arrays import Integers
 from isoline.kernels.time.rhythm import NEVER
 from isoline.models.monitor.coverage import Coverage
 from isoline.models.monitor.processor import KeyProcessor
@@ -58,7 +59,7 @@ class SilenceProcessor(KeyProcessor):
     """
 
     spec: MonitorSpec
-    _kept: Record = {}  # noqa: RUF012 - the last event's kept fields; it is replaced, never changed
+    _kept: Sequence[Record] = ({}, {})  # the kept fields of the last two events
 
     @property
     def silent_at(self) -> int | None:
@@ -77,7 +78,8 @@ class SilenceProcessor(KeyProcessor):
         records = []
         if is_silent:
             self._set_counts(is_silent=False)
-            records.append(self._closed(Silence(self.name, self._kept, n, start, due), due, "ended"))
+            end = max(due, coverage.end_after(due)) if coverage else due
+            records.append(self._closed(Silence(self.name, self._kept[-1], n, start, due), end, "ended"))
         elif coverage and (silence := self._next_silence()) and (end := coverage.end_after(due)) > due:
             self._set_counts(reported_n=n)
             records += [silence.opened(), self._closed(silence, end, "ended")]
@@ -88,7 +90,9 @@ class SilenceProcessor(KeyProcessor):
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
-        self._kept = dict(state.get("kept", {}))
+        if any(kept := state.get("kept", ())):
+            before, last = kept
+            self._kept = dict(before), dict(last)
 
     @property
     def _follows_silence(self) -> bool:
@@ -101,23 +105,44 @@ class SilenceProcessor(KeyProcessor):
     def _next_silence(self) -> Silence | None:
         _, reported_n, _, n, start, due = _COUNTS_AND_LAST_BEAT.unpack_from(self._progress)
         is_expected = n > reported_n and due < NEVER and self._follows_silence
-        return Silence(self.name, self._kept, n, start, due) if is_expected else None
+        return Silence(self.name, self._kept[-1], n, start, due) if is_expected else None
 
     @classmethod
     def _note_silences(
         cls, processors: Sequence[Self], silences: list[Any], table: EventTable, output: Output
     ) -> None:
-        fields = processors[0].spec.incident_fields
-        for row, was_open, n, start, due, end in silences:
+        if (times := table.block.rows.times) is None:
+            return
+        rows = np.array([silence[0] for silence in silences], np.int64)
+        # A key's return is believed only at its next event, unless its silence is open already.
+        is_confirming = [not was_open and times[row] != end for row, was_open, *_, end in silences]
+        kept = cls._kept_of(
+            processors, table, table.codes[rows], table.n[rows] - 1 - np.array(is_confirming, int)
+        )
+        for (row, was_open, n, start, due, end), before in zip(silences, kept, strict=True):
             key = processors[table.codes[row]]
+            silence = Silence(key.name, before, n, start, due)
             if was_open:
-                output.add("incidents", row, key._closed(Silence(key.name, key._kept, n, start, due), end))
+                output.add("incidents", row, key._closed(silence, end))
             elif key._follows_silence:
-                silence = Silence(key.name, table.carried(fields, np.array([row]))[0], n, start, due)
                 output.add("incidents", row, silence.opened())
                 output.add("incidents", row, key._closed(silence, end))
                 output.gaps.append((row, silence, end))
-        if fields and output.beats is not None:
+        if processors[0].spec.incident_fields:
             codes, rows = table.last_rows()
-            for code, kept in zip(codes.tolist(), table.carried(fields, rows), strict=True):
-                processors[code]._kept = kept
+            last_two = (cls._kept_of(processors, table, codes, table.n[rows] - back) for back in (1, 0))
+            for code, *both in zip(codes.tolist(), *last_two, strict=True):
+                processors[code]._kept = both
+
+    @staticmethod
+    def _kept_of(
+        processors: Sequence["SilenceProcessor"], table: EventTable, codes: Integers, n: Integers
+    ) -> list[Record]:
+        """The kept fields of events that are in the table, or at most two before it."""
+        fields = processors[0].spec.incident_fields
+        if not fields or not len(codes):
+            return [{}] * len(codes)
+        rows = table.rows_of(codes, n)
+        inside = iter(table.carried(fields, rows[rows >= 0]))
+        pairs = zip(codes.tolist(), rows.tolist(), strict=True)
+        return [processors[code]._kept[row] if row < 0 else next(inside) for code, row in pairs]

@@ -189,8 +189,8 @@ class RunOptions(BaseModel):
         None,
         ge=0,
         le=65536,
-        description="Beam: handle keys together in this many groups, which is faster for many keys. "
-        "0 keeps them apart. Default: apart on a cluster.",
+        description="Beam, unbounded input: keys share state in this many groups. 0 keeps each apart. "
+        "Default: 128, or 1 on a local runner.",
     )
     order: Literal["time", "arrival"] = Field(
         "time", description="Unbounded input: wait for the watermark, or handle events as they come."

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from operator import itemgetter
 from typing import Any, Self
 
 import narwhals
@@ -135,7 +136,9 @@ class StreamMonitor(Saveable):
         results = Results([], [], [], [], [], outputs, self._frame_kind, input_rows)
         for output in outputs:
             for kind, records in output.records.items():
-                getattr(results, kind).extend(records if kind == "rejected" else _key_by_key(output, kind))
+                getattr(results, kind).extend(records)
+        for records in results.alarms, results.incidents, results.drift, results.fits:
+            records.sort(key=itemgetter("key"))
         return results
 
 
@@ -160,13 +163,6 @@ def _from_frame(native: Any) -> Any:
         return pa.table({str(column.name): column.to_arrow() for column in frame.iter_columns()})
     except pa.ArrowException:  # a pandas column of mixed types, such as numbers with one word among them
         return frame.rows(named=True)
-
-
-def _key_by_key(output: Output, kind: str) -> list[Any]:
-    records = output.records[kind]
-    if output.table is None or len(records) < 2:
-        return records
-    return [records[i] for i in np.argsort(output.table.codes[output.rows[kind]], kind="stable").tolist()]
 
 
 def _changed(spec: MonitorSpec, changes: dict[str, Any]) -> dict[str, Any]:
