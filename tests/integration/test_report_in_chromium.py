@@ -6,16 +6,25 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
 from isoline.pipeline.report import write_report
 from tests.integration.browser import chromium, open_report, wait_until_drawn
+from tests.integration.reader import (
+    HISTORY,
+    click,
+    find,
+    focus_is_in_view,
+    open_key,
+    press,
+    shown_key,
+    strip,
+    texts,
+)
 from tests.pipeline.report import pages
 
 pytestmark = pytest.mark.integration
 
-HISTORY = "document.querySelector('[data-figure=history]')"
 START, MINUTE, SIZE = np.datetime64("2026-03-02T00:00", "ms"), np.timedelta64(1, "m"), 12_000
 SHORT, PAUSE, WEEK = 9000, 6000, 7 * 1440
 
@@ -64,34 +73,6 @@ def browser(window, path):
     assert window.get_log("browser") == []
 
 
-def find(browser, selector):
-    return browser.find_elements(By.CSS_SELECTOR, selector)
-
-
-def texts(browser, selector):
-    return [" ".join(each.get_attribute("textContent").split()) for each in find(browser, selector)]
-
-
-def click(browser, element):
-    element.click()
-    wait_until_drawn(browser)
-
-
-def press(browser, *keys):
-    for key in keys:
-        ActionChains(browser).send_keys(key).perform()
-        wait_until_drawn(browser)
-
-
-def open_key(browser, name):
-    [link] = [each for each in find(browser, ".lanes a") if each.text == name]
-    click(browser, link)
-
-
-def shown_key(browser):
-    return browser.execute_script("return document.querySelector('select').selectedOptions[0].text")
-
-
 def minutes(times):
     return [(np.datetime64(time.replace(" ", "T")) - START) / MINUTE for time in times]
 
@@ -101,24 +82,10 @@ def view(browser):
     return minutes(browser.execute_script(f"return {HISTORY}.layout.xaxis.range"))
 
 
-def strip(browser, caption):
-    """The range and the traces of the strip with this caption."""
-    number = texts(browser, "[data-figure=history] .annotation-text").index(caption) + 1
-    script = f"""const chart = {HISTORY}, axis = arguments[0];
-        return [chart.layout['yaxis' + axis].range, chart.data.filter((each) => each.yaxis === 'y' + axis)]"""
-    return browser.execute_script(script, str(number) if number > 1 else "")
-
-
 def short_incident(browser):
     time = str(START + MINUTE * (SHORT + WEEK))[:16].replace("T", " ")
     find(browser, "#incidents .more")[0].click()
     return next(row for row in find(browser, "#incidents tbody tr") if time in row.text)
-
-
-def focus_is_in_view(browser):
-    return browser.execute_script("""const box = document.activeElement.getBoundingClientRect();
-        const top = document.elementFromPoint(box.left + 4, box.top + 4);
-        return box.top >= 0 && box.top < innerHeight - 10 && document.activeElement.contains(top)""")
 
 
 def test_every_chart_is_drawn_and_nothing_is_fetched(browser, path):
