@@ -38,9 +38,9 @@ def chromium(profile, width=1280, height=900):
         yield browser
 
 
-def open_report(browser, path):
+def open_report(browser, path, address=""):
     browser.get("about:blank")
-    browser.get(path.resolve().as_uri())
+    browser.get(path.resolve().as_uri() + address)
     wait_until_drawn(browser)
 
 

@@ -9,8 +9,8 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
 from isoline.pipeline.report import write_report
-from tests.integration.browser import chromium, open_report, wait_until_drawn
-from tests.integration.reader import (
+from tests.integration.browser import open_report, wait_until_drawn
+from tests.integration.report.reader import (
     HISTORY,
     click,
     find,
@@ -53,16 +53,6 @@ def path(tmp_path_factory):
     out = pages.run(fleet(), tmp_path_factory.mktemp("report"), **pages.PUMPS)
     write_report(str(out))
     return out / "report.html"
-
-
-@pytest.fixture(scope="module", params=[1280, 390])
-def window(request, tmp_path_factory):
-    with chromium(tmp_path_factory.mktemp("profile")) as browser:
-        size = {"width": request.param, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
-        # Far from UTC, to show that charts do not move with the reader's clock.
-        browser.execute_cdp_cmd("Emulation.setTimezoneOverride", {"timezoneId": "Asia/Tokyo"})
-        yield browser
 
 
 @pytest.fixture
