@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _KERNELS = Path(__file__).parents[1]
 _SHARED_FOLDERS = {_KERNELS / name for name in ("compile", "sampling", "svm", "time")}
+_COMMON = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _ENTRY_POINTS: dict[Any, Callable[..., Any]] = {}
 
 
@@ -24,7 +27,7 @@ def _source_stamp(folder: Path) -> int:
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
+    options |= _COMMON
     folder = Path(function.__code__.co_filename).parent
     dispatcher: Any = numba.njit(**options)(function)
     with suppress(RuntimeError):  # Nowhere to write, as on a read-only worker: compile in each process.
@@ -32,6 +35,40 @@ def _compile(function: Function, **options: Any) -> Function:
         # Numba checks only a function's own file, so after an upgrade it would keep stale callees.
         dispatcher._cache._cache_file._source_stamp = _source_stamp(folder)
     return cast(Function, dispatcher)
+
+
+class _Fragment(JITCodeLibrary):
+    """Code that is optimised and emitted only as part of its caller.
+
+    Numba does both again at each level of a call tree, which took five times as long.
+    """
+
+    _shared_module: Any
+
+    def add_llvm_module(self, module: Any) -> None:
+        self._own = {function.name for function in module.functions if not function.is_declaration}
+        super().add_llvm_module(module)
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.name in self._own and "alwaysinline" not in str(list(function.attributes)):
+                function.add_function_attribute("noinline")
+                function.add_function_attribute("optsize")
+        self._shared_module = self._final_module.clone()
+        for module, linkage in ((self._shared_module, "linkonce_odr"), (self._final_module, "available_externally")):
+            for function in module.functions:
+                if not function.is_declaration and function.linkage.name in ("external", "linkonce_odr"):
+                    function.linkage = linkage
+
+
+class _FragmentCompiler(Compiler):
+    def __init__(self, typing: Any, target: Any, _: Any, *rest: Any) -> None:
+        super().__init__(typing, target, _Fragment(target.codegen(), "fragment"), *rest)
+
+
+def _fragment(function: Function, **options: Any) -> Function:
+    options |= _COMMON | {"_nrt": False, "no_cpython_wrapper": True, "pipeline_class": _FragmentCompiler}
+    return cast(Function, numba.njit(**options)(function))
 
 
 def compiled(function: Function) -> Function:
@@ -54,7 +91,12 @@ def per_event(function: Function) -> Function:
 
 def internal(function: Function) -> Function:
     """Like `per_event`, for a function that only compiled code may call. It compiles faster."""
-    return _compile(function, fastmath=False, _nrt=False, forceinline=True, no_cpython_wrapper=True)
+    return _fragment(function, forceinline=True)
+
+
+def subroutine(function: Function) -> Function:
+    """Like `internal`, for rare or bulky work, which is called rather than inlined."""
+    return _fragment(function, forceinline=False)
 
 
 def inner_loop(function: Function) -> Function:
