@@ -8,6 +8,8 @@ from pathlib import Path
 
 from benchmarks.harness import Row
 
+_PARTS = ("detector", "quality", "tables", "drift", "classifier", "fleet", "beam", "files", "watch", "report")
+
 
 def _measure(name: str, *arguments: object) -> list[Row]:
     return list(import_module(f"benchmarks.{name}").measure(*arguments))
@@ -15,7 +17,7 @@ def _measure(name: str, *arguments: object) -> list[Row]:
 
 def all_rows(quick: bool, data: Path | None) -> Iterator[Row]:
     extras = {"quality": (data, None if quick else Path("docs/figures/peers.png")), "drift": (data,)}
-    for name in ("detector", "quality", "drift", "classifier", "beam", "files", "watch", "report"):
+    for name in _PARTS:
         yield Row(f"**{name}**", "")
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             yield from process.submit(_measure, name, quick, *extras.get(name, ())).result()
