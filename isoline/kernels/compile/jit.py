@@ -99,6 +99,11 @@ def subroutine(function: Function) -> Function:
     return _fragment(function, forceinline=False)
 
 
+def subroutine(function: Function) -> Function:
+    """Like `internal`, for rare or bulky work. Unless told, Numba would inline it if its caller is inlined."""
+    return _compile(function, fastmath=False, _nrt=False, forceinline=False, no_cpython_wrapper=True)
+
+
 def inner_loop(function: Function) -> Function:
     """Like `vectorised`, for code that allocates nothing and so can skip reference counting."""
     return _compile(function, fastmath=True, _nrt=False)
