@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from isoline.models.events.cells import is_missing
 from isoline.models.options import ContextOptions, KernelOptions
 
 Loss = Literal["hinge", "squared_hinge", "least_squares", "logistic"]
 
-_NO_LABEL = {"", "none", "null", "nan", "na", "n/a", "<na>"}
 _SYNONYMS = {"true": "1", "yes": "1", "+1": "1", "false": "0", "no": "0"}
 _SIGNS = {"1": 1, "0": -1, "-1": -1}
 
@@ -23,7 +23,7 @@ class ClassifierOptions(KernelOptions, ContextOptions):
 
 
 def label_sign(label: Any, positive: bool | int | str | None = None) -> int:
-    """+1 for the positive class, -1 for the negative, and 0 for no label (None, NaN or empty text).
+    """+1 for the positive class, -1 for the negative, and 0 for no label (a missing value).
 
     >>> label_sign(True), label_sign("0"), label_sign(None), label_sign("Fraud", positive="fraud")
     (1, -1, 0, 1)
@@ -31,7 +31,7 @@ def label_sign(label: Any, positive: bool | int | str | None = None) -> int:
     text = _spelling(label)
     if positive is not None and label is not None and text == _spelling(positive):
         return 1
-    if text in _NO_LABEL:
+    if is_missing(text) and (text, positive) != ("-", "+"):
         return 0
     if positive is not None:
         return -1

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from isoline.kernels.arrays import Integers
 from isoline.models.events.cells import Cells
-from isoline.models.events.fields import Wanted, rejection  # noqa: F401
+from isoline.models.events.fields import rejection
 from isoline.models.monitor.records import Record
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.limits import MAX_LINE_BYTES

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.json
 
 from isoline.kernels.arrays import Integers
-from isoline.models.events.cells import column_of  # noqa: F401
 from isoline.models.events.fields import MAX_FIELDS, MAX_NESTING, Wanted, dict_fields, table_fields
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.limits import MAX_LINE_BYTES
