@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from isoline.kernels.arrays import Integers
+from isoline.models.events.cells import objects
 from isoline.models.events.rows import Rows
 
 # Arrow input keeps its types; Python values, which need not share one, stay in an array of objects.
@@ -154,13 +155,6 @@ def _positions(blocks: list[Block]) -> list[Integers]:
 
 def _place(block: Block) -> dict[str, Column]:
     return {name: block.carried[name] for name in ("row", "source") if name in block.carried}
-
-
-def objects(cells: Any) -> np.ndarray:
-    """A 1-D array of Python values, even if they are lists themselves."""
-    if isinstance(cells, np.ndarray):
-        return cells.astype(object, copy=False)
-    return np.fromiter(cells.tolist() if isinstance(cells, pa.Array) else cells, object, len(cells))
 
 
 def _join_columns(columns: list[Column]) -> Column:

@@ -62,6 +62,13 @@ def column_of(cells: Cells) -> pa.Array:
     return column.cast(pa.string()) if column.type in (pa.large_string(), pa.string_view()) else column
 
 
+def objects(cells: Any) -> np.ndarray:
+    """A 1-D array of Python values, even if they are lists themselves."""
+    if isinstance(cells, np.ndarray):
+        return cells.astype(object, copy=False)
+    return np.fromiter(cells.tolist() if isinstance(cells, pa.Array) else cells, object, len(cells))
+
+
 def cast(text: pa.Array, kind: pa.DataType) -> pa.Array:
     text[:64].cast(kind)  # A cast is slow to fail, so try a few first.
     return text.cast(kind)

@@ -7,12 +7,13 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any, TypeAlias
 
+import narwhals
 import numpy as np
 import orjson
 import pyarrow as pa
 
 from isoline.kernels.arrays import Floats, Integers
-from isoline.models.events.cells import Cells, is_missing, plain, text_of
+from isoline.models.events.cells import Cells, is_missing, objects, plain, text_of
 from isoline.models.events.numbers import Notation, parse_numbers
 from isoline.models.events.times import NO_TIME, parse_times
 
@@ -84,16 +85,30 @@ def rejection(source: str | None, row: int | None, reason: str, text: str) -> di
     return {"id": digest, "source": source, "row": row, "reason": reason, "record": text}
 
 
-def table_fields(table: pa.Table | pa.RecordBatch, wanted: Wanted = lambda _: True) -> Fields:
-    table = pa.table(table) if isinstance(table, pa.RecordBatch) else table
-    while any(pa.types.is_struct(kind) for kind in table.schema.types):
-        table = table.flatten()
-    cells = {
-        name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        for name, column in zip(table.column_names, table.columns, strict=True)
-        if wanted(name)
-    }
-    return Fields(cells, len(table))
+def table_fields(table: Any, wanted: Wanted = lambda _: True) -> Fields:
+    """Of a pandas, polars or Arrow table."""
+    found = (field for name, cells in table_columns(table) for field in _flattened(str(name), cells))
+    return Fields({name: cells for name, cells in found if wanted(name)}, len(table))
+
+
+def table_columns(table: Any) -> Iterator[tuple[Any, Cells]]:
+    if isinstance(table, pa.RecordBatch | pa.Table):
+        for name, cells in zip(table.column_names, pa.table(table).columns, strict=True):
+            yield name, cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+        return
+    for column in narwhals.from_native(table, eager_only=True).iter_columns():
+        try:
+            yield column.name, column.to_arrow()
+        except (pa.ArrowException, OverflowError):  # mixed types, such as numbers with one word among them
+            yield column.name, np.where(column.is_null(), None, column.to_numpy()).tolist()
+
+
+def _flattened(name: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
+    if isinstance(cells, pa.StructArray):
+        for field, inner in zip(cells.type, cells.flatten(), strict=True):
+            yield from _flattened(f"{name}.{field.name}", inner)
+    else:
+        yield name, cells
 
 
 def dict_fields(events: Dicts, wanted: Wanted, whole: Collection[str] = ()) -> Iterator[Fields]:
@@ -156,5 +171,6 @@ def _columns(
 
 def merged(first: Cells, second: Cells) -> list[Any]:
     """Two spellings of one field."""
-    listed = (cells.tolist() if isinstance(cells, pa.Array) else cells for cells in (first, second))
-    return [other if cell is None else cell for cell, other in zip(*listed, strict=True)]
+    return [
+        other if cell is None else cell for cell, other in zip(objects(first), objects(second), strict=True)
+    ]

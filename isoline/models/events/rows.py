@@ -6,13 +6,13 @@ from datetime import tzinfo
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from isoline.kernels.arrays import Floats, Integers
-from isoline.models.events.cells import to_category
-from isoline.models.events.numbers import to_number
-from isoline.models.events.times import NO_TIME, to_microseconds
-
-__all__ = ["NO_TIME", "Rows", "array_to_rows", "table_to_rows", "to_category", "to_microseconds", "to_number"]
+from isoline.models.events.cells import objects, to_category
+from isoline.models.events.fields import table_columns
+from isoline.models.events.numbers import parse_numbers, to_number
+from isoline.models.events.times import NO_TIME, parse_times, to_microseconds
 
 
 @dataclass(frozen=True)
@@ -41,38 +41,31 @@ def array_to_rows(X: Any, known_names: Sequence[Hashable]) -> Rows:
     width = array.shape[1]
     if known_names and width != len(known_names):
         raise ValueError(f"X has {width} columns but the model has {len(known_names)} features: pass a table")
-    return Rows(tuple(known_names or range(width)), _numbers(array))
+    if array.dtype.kind not in "fiub":
+        array = np.frompyfunc(to_number, 1, 1)(array)
+    return Rows(tuple(known_names or range(width)), np.ascontiguousarray(array, np.float64))
 
 
 def table_to_rows(X: Any, time: str | None, zone: tzinfo | None, categorical: Collection[str]) -> Rows:
     """Convert a pandas, polars or Arrow table. Without a `zone`, the `time` column is only left out."""
-    import narwhals
-    import pyarrow
-
-    if isinstance(X, pyarrow.RecordBatch):
-        X = pyarrow.Table.from_batches([X])
-    frame = narwhals.from_native(X, eager_only=True)
-
-    def cells(name: str) -> list[Any]:
-        pairs = zip(frame[name].to_list(), frame[name].is_null().to_list(), strict=True)
-        return [None if null else cell for cell, null in pairs]
-
-    names = [
-        name
-        for name, dtype in frame.schema.items()
-        if name != time and name not in categorical and not dtype.is_temporal()
-    ]
-    values = np.empty((len(frame), len(names)))
-    for j, name in enumerate(names):
-        values[:, j] = _numbers(frame.get_column(name).to_numpy())
-    times = None
+    columns, times = dict(table_columns(X)), None
     if zone and time:
-        times = np.array([to_microseconds(cell, zone) for cell in cells(time)], np.int64)
-    present = [name for name in categorical if name in frame.columns]
-    return Rows(tuple(names), values, times, {name: [*map(to_category, cells(name))] for name in present})
+        times = parse_times(columns[time], str(zone))
+        for cell in objects(columns[time])[times == NO_TIME] if NO_TIME in times else ():
+            to_microseconds(cell, zone)  # raises unless the time is only missing
+    numbers = {
+        name: parse_numbers(cells)[0]
+        for name, cells in columns.items()
+        if name not in (time, *categorical) and not pa.types.is_temporal(getattr(cells, "type", pa.null()))
+    }
+    categories = {
+        name: [*map(to_category, objects(columns[name]))] for name in categorical if name in columns
+    }
+    return Rows(tuple(numbers), side_by_side(numbers.values(), len(X)), times, categories)
 
 
-def _numbers(array: np.ndarray) -> Floats:
-    if array.dtype.kind not in "fiub":
-        array = np.frompyfunc(to_number, 1, 1)(array)
-    return np.ascontiguousarray(array, np.float64)
+def side_by_side(columns: Collection[Floats], size: int) -> Floats:
+    values = np.empty((size, len(columns)))
+    for j, column in enumerate(columns):
+        values[:, j] = column
+    return values

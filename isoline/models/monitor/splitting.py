@@ -1,23 +1,23 @@
-"""From events, as dicts or an Arrow batch, to a block for each key and a record for each unusable row."""
+"""From events, as dicts or a table, to a block for each key and a record for each unusable row."""
 
 from itertools import groupby, pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from isoline.kernels.arrays import Integers
-from isoline.models.events.blocks import STAMP, Block, Column, join, objects
-from isoline.models.events.cells import Cells, distinct, holds_numbers, label_signs, plain
-from isoline.models.events.fields import ROW, SOURCE, Dicts, Fields, dict_fields, table_fields
+from isoline.models.events.blocks import STAMP, Block, Column, join
+from isoline.models.events.cells import Cells, distinct, holds_numbers, label_signs, objects, plain
+from isoline.models.events.fields import ROW, SOURCE, Fields, dict_fields, table_fields
 from isoline.models.events.keys import read_keys
 from isoline.models.events.numbers import numbers_among
-from isoline.models.events.rows import Rows
+from isoline.models.events.rows import Rows, side_by_side
 from isoline.models.monitor.records import Record, carried_name
 from isoline.models.monitor.spec import EventSpec
 from isoline.models.options import MAX_FEATURES
 
-Events: TypeAlias = Dicts | pa.RecordBatch | pa.Table
+Events: TypeAlias = Any  # dicts, or a pandas, polars or Arrow table
 
 
 def split_events(spec: EventSpec, events: Events) -> tuple[dict[str, Block], list[Record]]:
@@ -44,9 +44,10 @@ class Splitter:
 
     def add(self, events: Events, stamps: Integers | None = None) -> list[Record]:
         """Read the events and return the rejected ones. `stamps` become the carried column `STAMP`."""
-        is_table = isinstance(events, pa.RecordBatch | pa.Table)
         whole = (*self.spec.keep, *(self.spec.features or ()))
-        parts = [table_fields(events)] if is_table else dict_fields(events, self._wanted, whole)
+        parts = (
+            [table_fields(events)] if hasattr(events, "columns") else dict_fields(events, self._wanted, whole)
+        )
         rejected = []
         for fields in parts if len(events) else ():
             block = Block(self._rows(fields), self._carried(fields))
@@ -101,9 +102,7 @@ class Splitter:
         else:
             others = [name for name in fields if name not in self._roles and self._wanted(name)]
             columns = {name: column for name in others if (column := numbers_among(fields[name])) is not None}
-        values = np.empty((fields.size, len(columns)))
-        for j, column in enumerate(columns.values()):
-            values[:, j] = column
+        values = side_by_side(columns.values(), fields.size)
         encoded = {name: distinct(fields[name]) for name in context.categorical}
         categories = {name: objects(texts)[codes].tolist() for name, (texts, codes) in encoded.items()}
         if not 0 < len(columns) <= MAX_FEATURES or not np.isfinite(values).all():

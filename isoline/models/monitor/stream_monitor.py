@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import narwhals
 import numpy as np
-import pyarrow as pa
 
 from isoline.kernels.arrays import Integers
 from isoline.models.detector.estimator import LevelSetDetector
@@ -61,8 +60,6 @@ class StreamMonitor(Saveable):
             events = [events]
         elif not hasattr(events, "columns") and not isinstance(events, list):
             events = list(events)
-        elif hasattr(events, "columns") and not isinstance(events, pa.RecordBatch | pa.Table):
-            events = _from_frame(events)
         splitter = Splitter(self.spec)
         outputs = [Output(records={"rejected": splitter.add(events, stamps=np.arange(len(events)))})]
         input_rows = []
@@ -155,14 +152,6 @@ def _blocks(keys: list[str], runs: list[tuple[Block, Integers]]) -> Iterator[tup
             parts.setdefault(code, []).append(part.without_empty_features())
     for code, block in zip(parts, map(join, parts.values()), strict=True):
         yield [keys[code]], Block(block.rows, block.carried | {KEY: np.zeros(len(block), np.int64)})
-
-
-def _from_frame(native: Any) -> Any:
-    frame = narwhals.from_native(native, eager_only=True)
-    try:
-        return pa.table({str(column.name): column.to_arrow() for column in frame.iter_columns()})
-    except pa.ArrowException:  # a pandas column of mixed types, such as numbers with one word among them
-        return frame.rows(named=True)
 
 
 def _changed(spec: MonitorSpec, changes: dict[str, Any]) -> dict[str, Any]:

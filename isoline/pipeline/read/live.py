@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from isoline.models.events.blocks import objects
-from isoline.models.events.cells import is_missing
+from isoline.models.events.cells import is_missing, objects
 from isoline.models.events.fields import MAX_FIELDS
 from isoline.models.events.numbers import read_number
 from isoline.pipeline.read.jsonlines import JsonLines, Lines
