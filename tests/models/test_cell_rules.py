@@ -39,6 +39,7 @@ def each_way(cell):
         "2023-11-15T07:00:00-0500",
         "15 Nov 2023 13:00",
         datetime(2023, 11, 15, 13),
+        datetime(2023, 11, 15, 21, tzinfo=ZoneInfo("Asia/Tokyo")),
         np.datetime64("2023-11-15T13:00:00", "ns"),
         pd.Timestamp("2023-11-15T12:00Z"),
     ],

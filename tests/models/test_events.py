@@ -1,15 +1,20 @@
 import json
 import math
+import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 
 import numpy as np
+import orjson
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from isoline.models.events.keys import MAX_KEY_LENGTH, join_key, key_fields
+from isoline.models.events.rows import array_to_rows, table_to_rows
+from isoline.models.events.times import NO_TIME
 from isoline.models.monitor.spec import MonitorSpec, RunOptions
 from isoline.models.monitor.splitting import Splitter, split_events
 from isoline.models.options import MAX_FEATURES
@@ -176,3 +181,75 @@ def test_mixed_blocks_keep_the_order_of_events_and_list_only_keys_that_have_one(
     splitter.add([{"k": " b", "x": 3}])
     keys, ((block, codes),) = splitter.take_mixed()
     assert (keys, codes.tolist(), block.rows.values.ravel().tolist()) == (["b", "a"], [0, 1, 0], [1, 2, 3])
+
+
+@pytest.mark.parametrize("field", ["x", "k", "t", "note", "_source", "_row", "name"])
+@pytest.mark.parametrize("letter", ["9", "\x01", "\U0001f600"])
+def test_a_rejected_record_is_small_whatever_part_of_the_row_is_huge(field, letter):
+    huge = letter * 1_100_000
+    event = {"k": "a", "t": NOON, "x": math.inf} | ({huge: math.inf} if field == "name" else {field: huge})
+    spec = MonitorSpec(key="k", time="t", features=None if field == "name" else ["x"])
+    blocks, (rejected,) = split_events(spec, [event])
+    assert (blocks, len(orjson.dumps(rejected)) < 250_000) == ({}, True)
+    assert field == "name" or {"k", "t", "x"} <= set(json.loads(rejected["record"]))
+
+
+@pytest.mark.parametrize("index", [["t"], ["k", "t"], ["t", "k"]])
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_pandas_index_may_hold_the_time_and_the_key(index, zone):
+    times = pd.date_range("2026-01-05", periods=4, freq="min", tz=zone)
+    frame = pd.DataFrame({"t": times, "k": [7, 8] * 2, "x": [1, "off", 2.5, None], "y": range(4)})
+    indexed = frame.set_index(index).rename_axis([name if name == "k" else None for name in index])
+    blocks, rejected = split_events(MonitorSpec(key="k", time="t"), indexed)
+    cells = {"7": [{"x": 1, "y": 0}, {"x": 2.5, "y": 2}], "8": [{"y": 1}, {"y": 3}]}
+    assert (cells_by_key(blocks), rejected) == (cells, [])
+    micros = [round(time.timestamp()) * 10**6 for time in times]
+    assert blocks["8"].rows.times.tolist() == micros[1::2]
+    assert table_to_rows(indexed, None, UTC, ()).times.tolist() == micros
+
+
+def test_a_time_column_goes_before_the_index_and_a_bad_time_is_named():
+    frame = pd.DataFrame({"t": [NOON, None], "x": 1.0}, pd.date_range("2026-01-05", periods=2))
+    rows = table_to_rows(frame, "t", UTC, ())
+    assert (rows.names, rows.times.tolist()) == (("x",), [NOON * 10**6, NO_TIME])
+    with pytest.raises(ValueError, match="'soon' is not a time"):
+        table_to_rows(frame.assign(t=[NOON, "soon"]), "t", UTC, ())
+
+
+@pytest.mark.parametrize("kind", [float, int, object, str])
+@pytest.mark.parametrize("form", [lambda array: array, list])
+def test_a_masked_value_is_a_gap(kind, form):
+    array = np.ma.array(np.array([[1, -9999], [3, 4]]).astype(kind), mask=[[0, 1], [0, 0]])
+    np.testing.assert_array_equal(array_to_rows(form(array), ()).values, [[1, np.nan], [3, 4]])
+
+
+@pytest.mark.filterwarnings("ignore:.*masked element")
+def test_a_masked_cell_of_an_event_is_missing():
+    events = [{"k": "a", "x": np.ma.masked, "y": 1}, {"k": np.ma.masked, "x": 1, "y": 1}]
+    for features in None, ["x", "y"]:
+        blocks, (rejected,) = split_events(MonitorSpec(key="k", features=features), events)
+        assert (cells_by_key(blocks), rejected["reason"]) == ({"a": [{"y": 1}]}, "k: the key is missing")
+
+
+@pytest.mark.parametrize("form", [list, pa.RecordBatch.from_pylist])
+@pytest.mark.parametrize("key", ["host", "number", ("host", "number")])
+def test_splitting_runs_no_python_for_each_key(form, key):
+    def lines_run(count):
+        events = form([{"host": f"h{i}", "number": i, "x": 0.5} for i in range(count)])
+        splitter, steps = Splitter(MonitorSpec(key=key, features=["x"])), []
+
+        def trace(*_):
+            steps.append(None)
+            return trace
+
+        before = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            splitter.add(events)
+            keys, _ = splitter.take_mixed()
+        finally:
+            sys.settrace(before)
+        assert len(keys) == count
+        return len(steps)
+
+    assert lines_run(100) + 100 > lines_run(2000)

@@ -81,7 +81,9 @@ def read(path, source=None, places=False, **settings):
             if "machine" in batch.schema.names:  # as the key that it gives
                 keys, codes = distinct(batch["machine"])
                 at = batch.schema.get_field_index("machine")
-                batch = batch.set_column(at, "machine", pa.array([keys[code] for code in codes], pa.string()))
+                batch = batch.set_column(
+                    at, "machine", pa.array([keys[code] or None for code in codes], pa.string())
+                )
             events += (batch if places else batch.drop_columns(["_source", "_row"])).to_pylist()
             rejected += unusable
     return events, rejected

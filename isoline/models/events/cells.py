@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
+from itertools import count, filterfalse
 from types import NoneType
 from typing import Any, TypeAlias
 
@@ -69,6 +70,15 @@ def objects(cells: Any) -> np.ndarray:
     return np.fromiter(cells.tolist() if isinstance(cells, pa.Array) else cells, object, len(cells))
 
 
+def unmasked(array: Any) -> Any:
+    """A masked array, or a list of them, with a missing value in each masked place. Any other as it is."""
+    if isinstance(array, list | tuple) and np.ma.MaskedArray in map(type, array):
+        array = np.ma.array(array)
+    if not np.ma.is_masked(array):
+        return array
+    return np.where(array.mask, np.nan if array.dtype.kind in "fiub" else None, array.data)
+
+
 def cast(text: pa.Array, kind: pa.DataType) -> pa.Array:
     text[:64].cast(kind)  # A cast is slow to fail, so try a few first.
     return text.cast(kind)
@@ -95,25 +105,40 @@ def to_category(value: Any) -> str | None:
     """The value as text. 7 and 7.0 are one category, since a gap turns a table's integers into floats."""
     if isinstance(value, float):
         return None if math.isnan(value) else str(value).removesuffix(".0")
-    return None if value is None else str(value)
+    return None if value is None or value is np.ma.masked else str(value)
 
 
-def distinct(cells: Cells) -> tuple[list[str | None], Integers]:
-    """Each different cell as text, and each row's place among them. What looks equal gets equal text."""
+def distinct(cells: Cells) -> tuple[list[str], Integers]:
+    """Each different cell as text, and each row's place among them. What looks equal gets equal text.
+
+    A null is "". There may be a key for every row, so plain text passes through no Python code.
+    """
     if isinstance(cells, pa.Array) and not pa.types.is_nested(cells.type):
         encoded = cells.dictionary_encode()
-        texts = [*map(to_category, encoded.dictionary.tolist()), *[None][: encoded.null_count]]
-        codes = encoded.indices.cast(pa.int64()).fill_null(len(texts) - 1).to_numpy()
+        found = encoded.dictionary
+        texts = (found.cast(pa.string()) if pa.types.is_integer(found.type) else found).tolist()
+        codes = encoded.indices.cast(pa.int64()).fill_null(len(texts)).to_numpy()
+        texts = _categories(texts) + [""] * bool(encoded.null_count)
     else:
-        cells = cells.tolist() if isinstance(cells, pa.Array) else cells
-        place: dict[Any, int] = {}
-        listed = cells if set(map(type, cells)) == {str} else map(to_category, cells)
-        codes = np.array([place.setdefault(cell, len(place)) for cell in listed], np.int64)
-        texts = [*place]
-    return [
-        text and (text if text.isascii() else unicodedata.normalize("NFC", plain(text))).strip()
-        for text in texts
-    ], codes
+        places: dict[str, int] = {}
+        codes = numbered(_categories(cells.tolist() if isinstance(cells, pa.Array) else cells), places)
+        texts = [*places]
+    if not "".join(texts).isascii():
+        texts = [unicodedata.normalize("NFC", plain(text)) for text in texts]
+    return [*map(str.strip, texts)], codes
+
+
+def _categories(cells: Any) -> list[str]:
+    return [*map(str, cells)] if {*map(type, cells)} <= {str, int} else [to_category(c) or "" for c in cells]
+
+
+def numbered(texts: Sequence[str], places: dict[str, int]) -> Integers:
+    """The place of each text. New ones are added to `places`, in their order."""
+    start = len(places)
+    places.update(zip(filterfalse(places.__contains__, texts), count(start)))
+    if len(places) - start == len(texts):
+        return np.arange(start, len(places))
+    return np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
 
 
 def label_signs(column: Cells, spec: Any, problems: dict[int, str]) -> np.ndarray:

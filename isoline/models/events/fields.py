@@ -23,6 +23,7 @@ Dicts: TypeAlias = Sequence[Mapping[str, Any]]
 SOURCE, ROW = "_source", "_row"  # the fields that say where an event came from
 MAX_NESTING = 32
 MAX_FIELDS = 2_000
+_MAX_SHOWN_ROW, _MAX_SHOWN_CELL = 32_768, 2048  # characters, in the record of a rejected row
 _MAX_CELLS = 5_000_000
 
 
@@ -65,10 +66,9 @@ class Fields(dict[str, Cells]):
         for row in rows.tolist():
             event = {name: column[row] for name, column in texts.items() if column[row] is not None}
             source, place = event.pop(SOURCE, None), event.pop(ROW, "")
-            text = orjson.dumps(event).decode()
-            records.append(
-                rejection(source, int(place) if place.isdecimal() else None, self.problems[row], text)
-            )
+            text = orjson.dumps({name: _cut(cell, _MAX_SHOWN_CELL) for name, cell in event.items()}).decode()
+            number = int(place) if place.isdecimal() and len(place) < 20 and int(place) < 2**63 else None
+            records.append(rejection(source, number, self.problems[row], text))
         return records
 
     def _texts(self, name: str, rows: Integers) -> dict[int, Any]:
@@ -80,9 +80,19 @@ class Fields(dict[str, Cells]):
 
 
 def rejection(source: str | None, row: int | None, reason: str, text: str) -> dict[str, Any]:
-    """The record of an unusable row, whose content is `text`."""
+    """The record of an unusable row, whose content is `text`. It always fits a broker's message."""
     digest = hashlib.blake2b(repr((source, row, text)).encode(), digest_size=12).hexdigest()
-    return {"id": digest, "source": source, "row": row, "reason": reason, "record": text}
+    return {
+        "id": digest,
+        "source": source and _cut(source, _MAX_SHOWN_CELL),
+        "row": row,
+        "reason": _cut(reason, _MAX_SHOWN_CELL),
+        "record": _cut(text, _MAX_SHOWN_ROW),
+    }
+
+
+def _cut(text: str, most: int) -> str:
+    return plain(text if len(text) <= most else f"{text[: most // 2]}...{text[3 - most // 2 :]}")
 
 
 def table_fields(table: Any, wanted: Wanted = lambda _: True) -> Fields:
@@ -101,6 +111,20 @@ def table_columns(table: Any) -> Iterator[tuple[Any, Cells]]:
             yield column.name, column.to_arrow()
         except (pa.ArrowException, OverflowError):  # mixed types, such as numbers with one word among them
             yield column.name, np.where(column.is_null(), None, column.to_numpy()).tolist()
+
+
+def index_columns(table: Any, time: Any, keys: Collection[str] = ()) -> dict[Any, Cells]:
+    """The parts of a pandas index that are named as the time or a key. One of times needs no name."""
+    index: Any = getattr(table, "index", None)
+    found: dict[Any, Cells] = {}
+    for level in map(index.get_level_values, range(index.nlevels)) if hasattr(index, "nlevels") else ():
+        if level.name in keys:
+            found[level.name] = level.tolist()
+        elif level.dtype.kind == "M":
+            found.setdefault(time, pa.array(level))
+        elif time is not None and level.name == time:
+            found[time] = level.tolist()
+    return found
 
 
 def _flattened(name: str, cells: Cells) -> Iterator[tuple[str, Cells]]:

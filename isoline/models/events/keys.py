@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from isoline.kernels.arrays import Integers
-from isoline.models.events.cells import distinct
+from isoline.models.events.cells import distinct, objects
 from isoline.models.events.fields import Fields
 
 MAX_KEY_LENGTH = 4096  # A key is in every record, and brokers limit their size.
 
+_SPECIAL = re.compile(r"[\\|]")
 _VALUE = re.compile(r"\|((?:[^\\|]|\\.)*)", re.DOTALL)
 _ESCAPED = re.compile(r"\\(.)", re.DOTALL)
 
@@ -20,7 +21,7 @@ def join_key(values: Sequence[str]) -> str:
     >>> print(join_key(["web1", "cpu"]), join_key(["a|b", ""]), join_key(["a|b"]))
     web1|cpu a\|b| a|b
     """
-    return values[0] if len(values) == 1 else "|".join(map(_escaped, values))
+    return values[0] if len(values) == 1 else "|".join(_escaped(values))
 
 
 def key_fields(columns: Sequence[str], key: str) -> dict[str, str]:
@@ -43,14 +44,12 @@ def read_keys(fields: Fields, columns: Sequence[str]) -> tuple[list[str], Intege
     """The keys, and each row's place among them. A row with no value in any of the columns is rejected."""
     if not columns:
         return [""], np.zeros(fields.size, np.int64)
-    texts, codes = distinct(fields[columns[0]])
-    keys = [text or "" for text in texts] if len(columns) == 1 else [_escaped(text or "") for text in texts]
-    for column in columns[1:]:
+    keys, codes = distinct(fields[columns[0]])
+    for place, column in enumerate(columns[1:]):
         texts, places = distinct(fields[column])
-        endings = ["|" + _escaped(text or "") for text in texts]
         pairs, codes = np.unique(codes * len(texts) + places, return_inverse=True)
-        starts, ends = np.divmod(pairs, len(texts))
-        keys = [keys[start] + endings[end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+        starts, ends = objects(keys if place else _escaped(keys)), objects(_escaped(texts))
+        keys = (starts[pairs // len(texts)] + ("|" + ends)[pairs % len(texts)]).tolist()
     lengths, name = np.fromiter(map(len, keys), np.int64, len(keys)), ", ".join(columns)
     if lengths.min() < len(columns) or lengths.max() > MAX_KEY_LENGTH:
         fields.reject(lengths[codes] < len(columns), f"{name}: the key is missing")
@@ -60,5 +59,7 @@ def read_keys(fields: Fields, columns: Sequence[str]) -> tuple[list[str], Intege
     return keys, codes
 
 
-def _escaped(value: str) -> str:
-    return value.replace("\\", "\\\\").replace("|", "\\|")
+def _escaped(values: Sequence[str]) -> Sequence[str]:
+    if not _SPECIAL.search("".join(values)):
+        return values
+    return [_SPECIAL.sub(r"\\\g<0>", value) for value in values]

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from isoline.kernels.arrays import Floats, Integers
-from isoline.models.events.cells import objects, to_category
-from isoline.models.events.fields import table_columns
+from isoline.models.events.cells import objects, to_category, unmasked
+from isoline.models.events.fields import index_columns, table_columns
 from isoline.models.events.numbers import parse_numbers, to_number
 from isoline.models.events.times import NO_TIME, parse_times, to_microseconds
 
@@ -35,7 +35,7 @@ class Rows:
 
 def array_to_rows(X: Any, known_names: Sequence[Hashable]) -> Rows:
     """An array's columns are the known features in their first order, or else are named 0, 1, ..."""
-    array = np.asarray(X)
+    array = np.asarray(unmasked(X))
     if array.ndim != 2:
         raise ValueError(f"X must be 2-D (rows, features), not of shape {array.shape}: try X.reshape(-1, 1)")
     width = array.shape[1]
@@ -47,9 +47,12 @@ def array_to_rows(X: Any, known_names: Sequence[Hashable]) -> Rows:
 
 
 def table_to_rows(X: Any, time: str | None, zone: tzinfo | None, categorical: Collection[str]) -> Rows:
-    """Convert a pandas, polars or Arrow table. Without a `zone`, the `time` column is only left out."""
-    columns, times = dict(table_columns(X)), None
-    if zone and time:
+    """Convert a pandas, polars or Arrow table. Without a `zone`, the `time` column is only left out.
+
+    A DatetimeIndex is the time, unless `time` names a column.
+    """
+    columns, times = index_columns(X, time) | dict(table_columns(X)), None
+    if zone and time in columns:
         times = parse_times(columns[time], str(zone))
         for cell in objects(columns[time])[times == NO_TIME] if NO_TIME in times else ():
             to_microseconds(cell, zone)  # raises unless the time is only missing

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
+from operator import attrgetter
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -103,6 +104,8 @@ def parse_times(cells: Cells, zone: str, style: str | None = None) -> Integers:
 
     With no `style`, text may be ISO 8601, a date in words or an epoch number.
     """
+    if not isinstance(cells, pa.Array) and _are_like_datetimes(cells):
+        cells = pa.array(cells, TIME if cells[0].tzinfo else pa.timestamp("us"))
     if not isinstance(cells, pa.Array) and style is None and (len(cells) < 16 or _holds_objects(cells)):
         local = ZoneInfo(zone)
         usual = [_usual_time(cell, local) for cell in cells]
@@ -114,6 +117,13 @@ def parse_times(cells: Cells, zone: str, style: str | None = None) -> Integers:
         micros = (times.fill_null(NO_TIME) if times.null_count else times).to_numpy()
     outside = (micros < EARLIEST) | (micros >= LATEST)
     return np.where(outside, NO_TIME, micros) if outside.any() else micros
+
+
+def _are_like_datetimes(cells: Cells) -> bool:
+    """Whether Arrow reads them as Python does: it ignores `fold`, and gives one column one kind of time."""
+    if len(cells) < 16 or {*map(type, cells)} != {datetime} or any(map(attrgetter("fold"), cells)):
+        return False
+    return len({*map(type, map(attrgetter("tzinfo"), cells))}) == 1
 
 
 def _holds_objects(cells: Cells) -> bool:

@@ -1,6 +1,7 @@
 """From events, as dicts or a table, to a block for each key and a record for each unusable row."""
 
-from itertools import groupby, pairwise
+from collections.abc import Iterable
+from itertools import compress, groupby, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,8 +9,8 @@ import pyarrow as pa
 
 from isoline.kernels.arrays import Integers
 from isoline.models.events.blocks import STAMP, Block, Column, join
-from isoline.models.events.cells import Cells, distinct, holds_numbers, label_signs, objects, plain
-from isoline.models.events.fields import ROW, SOURCE, Fields, dict_fields, table_fields
+from isoline.models.events.cells import Cells, distinct, holds_numbers, label_signs, numbered, objects, plain
+from isoline.models.events.fields import ROW, SOURCE, Fields, dict_fields, index_columns, table_fields
 from isoline.models.events.keys import read_keys
 from isoline.models.events.numbers import numbers_among
 from isoline.models.events.rows import Rows, side_by_side
@@ -44,12 +45,8 @@ class Splitter:
 
     def add(self, events: Events, stamps: Integers | None = None) -> list[Record]:
         """Read the events and return the rejected ones. `stamps` become the carried column `STAMP`."""
-        whole = (*self.spec.keep, *(self.spec.features or ()))
-        parts = (
-            [table_fields(events)] if hasattr(events, "columns") else dict_fields(events, self._wanted, whole)
-        )
         rejected = []
-        for fields in parts if len(events) else ():
+        for fields in self._fields(events) if len(events) else ():
             block = Block(self._rows(fields), self._carried(fields))
             keys, codes = read_keys(fields, self.spec.key_columns)
             if stamps is not None:
@@ -58,12 +55,9 @@ class Splitter:
                 block, codes = block.take(fields.usable()), codes[fields.usable()]
                 rejected += fields.rejected()
             if len(block):
-                known, counts = self._codes, np.bincount(codes, minlength=len(keys)).tolist()
-                places = [
-                    count and known.setdefault(key, len(known))
-                    for key, count in zip(keys, counts, strict=True)
-                ]
-                self._pending.append((block, np.array(places)[codes]))
+                is_used = np.bincount(codes, minlength=len(keys)) > 0
+                places = numbered([*compress(keys, is_used.tolist())], self._codes)
+                self._pending.append((block, places[is_used.cumsum()[codes] - 1]))
                 self.size += block.rows.values.size + len(block) * (1 + len(block.carried))
         return rejected
 
@@ -87,6 +81,16 @@ class Splitter:
                 parts.setdefault(keys[code], []).append(part.without_empty_features() if sparse else part)
         return {key: join(blocks) for key, blocks in parts.items()}
 
+    def _fields(self, events: Events) -> Iterable[Fields]:
+        spec = self.spec
+        if not hasattr(events, "columns"):
+            return dict_fields(events, self._wanted, whole=(*spec.keep, *(spec.features or ())))
+        fields = table_fields(events)
+        for name, cells in index_columns(events, spec.time, spec.key_columns).items():
+            if name is not None:
+                fields.setdefault(name, cells)
+        return [fields]
+
     def _wanted(self, name: str) -> bool:
         features = self.spec.features
         return name in self._roles or (
@@ -103,15 +107,14 @@ class Splitter:
             others = [name for name in fields if name not in self._roles and self._wanted(name)]
             columns = {name: column for name in others if (column := numbers_among(fields[name])) is not None}
         values = side_by_side(columns.values(), fields.size)
-        encoded = {name: distinct(fields[name]) for name in context.categorical}
-        categories = {name: objects(texts)[codes].tolist() for name, (texts, codes) in encoded.items()}
+        categories = {name: _category_column(fields[name]) for name in context.categorical}
         if not 0 < len(columns) <= MAX_FEATURES or not np.isfinite(values).all():
             for j in np.flatnonzero(np.isinf(values).any(axis=0)):
                 fields.reject(np.isinf(values[:, j]), f"{[*columns][j]}: the value is infinite")
             present = (~np.isnan(values)).sum(axis=1)
             advice = "name some under features"
             fields.reject(present > MAX_FEATURES, f"the row has more than {MAX_FEATURES} features: {advice}")
-            present += sum(np.not_equal(objects(texts), None)[codes] for texts, codes in encoded.values())
+            present += sum(np.not_equal(objects(column), None) for column in categories.values())
             hint = "" if spec.features else " (to read numbers from text, name their fields under features)"
             fields.reject(present == 0, f"no feature has a value{hint}")
         return Rows(tuple(columns), values, times, categories)
@@ -143,6 +146,11 @@ def group(block: Block, codes: Integers) -> dict[int, Block]:
     block = block.take(np.argsort(codes.astype(np.uint16) if len(counts) < 2**16 else codes, kind="stable"))
     bounds = pairwise([0, *np.cumsum(counts).tolist()])
     return {code: block[start:end] for code, (start, end) in enumerate(bounds) if end > start}
+
+
+def _category_column(cells: Cells) -> list[str | None]:
+    texts, codes = distinct(cells)
+    return objects([text or None for text in texts])[codes].tolist()
 
 
 def _copied(cells: Cells) -> Column:

@@ -15,7 +15,6 @@ from isoline.pipeline.limits import MAX_LINE_BYTES
 
 BLOCK_BYTES = 2 << 20
 _FIRST_BLOCK_BYTES = 256 << 10  # Small, because a sample needs no more.
-_MAX_RECORD_CHARACTERS = 65536
 
 
 @dataclass
@@ -28,7 +27,7 @@ class Chunk:
 
 
 def unreadable(source: str, row: int, reason: str, text: bytes) -> Record:
-    return rejection(source, int(row), reason, text[:_MAX_RECORD_CHARACTERS].decode(errors="replace"))
+    return rejection(source, int(row), reason, text.decode(errors="replace"))
 
 
 def line_blocks(file: BinaryIO, encoding: str, errors: str = "strict") -> Iterator[bytes]:
