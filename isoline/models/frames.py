@@ -36,6 +36,10 @@ class FrameKind:
         frame = narwhals.from_native(data, eager_only=True)
         return cls(frame.implementation, narwhals.maybe_get_index(frame))
 
+    @property
+    def has_time_index(self) -> bool:
+        return self.index is not None and self.index.dtype.kind == "M"
+
     def frame(self, table: pa.Table, rows: Integers | slice | None = None) -> Any:
         """`rows` are the input's rows that those of `table` stand for, if they do."""
         native = narwhals.from_arrow(table, backend=self.library).to_native()

@@ -56,6 +56,8 @@ class StreamMonitor(Saveable):
     def process(self, events: Any) -> Results:
         """Take a dict, dicts, or a pandas, polars or Arrow table. The events of a call are sorted by time."""
         self._frame_kind = FrameKind.of(events)
+        if self._frame_kind.has_time_index:
+            events = self._with_index_as_time(events)
         if isinstance(events, Mapping):
             events = [events]
         elif not hasattr(events, "columns") and not isinstance(events, list):
@@ -116,14 +118,14 @@ class StreamMonitor(Saveable):
         self.monitors = {each["key"]: KeyMonitor.restore(spec, each) for each in state["keys"].values()}
         self.spec, self._roll_call = spec, RollCall.restore(spec, state["roll"])
 
-    def _take_time_from(self, index: Any) -> None:
-        """With no `time` named, a pandas DatetimeIndex is the time from now on."""
-        if (
-            self.spec.time is None
-            and narwhals.dependencies.is_pandas_index(index)
-            and index.dtype.kind == "M"
-        ):
-            self._restore(self.spec.model_copy(update={"time": str(index.name or "index")}), self.get_state())
+    def _with_index_as_time(self, frame: Any) -> Any:
+        """With no column for the time, a pandas DatetimeIndex is the time from now on."""
+        if self.spec.time in frame.columns:
+            return frame
+        if self.spec.time is None:
+            name = str(frame.index.name or "index")
+            self._restore(self.spec.model_copy(update={"time": name}), self.get_state())
+        return frame.assign(**{str(self.spec.time): frame.index})
 
     def _monitors_of(self, keys: list[str]) -> list[KeyMonitor]:
         known, spec = self.monitors, self.spec
