@@ -37,8 +37,10 @@ class FrameKind:
         return cls(frame.implementation, narwhals.maybe_get_index(frame))
 
     @property
-    def has_time_index(self) -> bool:
-        return self.index is not None and self.index.dtype.kind == "M"
+    def time_index(self) -> str | None:
+        """The name of a DatetimeIndex, or of such a level of a MultiIndex."""
+        levels = () if self.index is None else getattr(self.index, "levels", [self.index])
+        return next((str(level.name or "index") for level in levels if level.dtype.kind == "M"), None)
 
     def frame(self, table: pa.Table, rows: Integers | slice | None = None) -> Any:
         """`rows` are the input's rows that those of `table` stand for, if they do."""

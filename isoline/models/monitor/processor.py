@@ -108,7 +108,11 @@ class KeyProcessor(Saveable):
 
     def begin_new_input(self) -> None:
         """What follows is another input, so the time before it is no gap in this key's events."""
-        self._set_counts(reported_n=self.seen, is_silent=False)
+        progress = self._progress_record()
+        progress["counts"] = (self.seen, self.seen, False)
+        if not getattr(self.spec, "learn", True):  # It may check events from before those that it learned.
+            progress["clock"] = 0
+        self._progress = progress.tobytes()
 
     @property
     def silent_at(self) -> int | None:

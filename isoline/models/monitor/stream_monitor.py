@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any, Self
 
-import narwhals
 import numpy as np
 
 from isoline.kernels.arrays import Integers
@@ -56,8 +55,8 @@ class StreamMonitor(Saveable):
     def process(self, events: Any) -> Results:
         """Take a dict, dicts, or a pandas, polars or Arrow table. The events of a call are sorted by time."""
         self._frame_kind = FrameKind.of(events)
-        if self._frame_kind.has_time_index:
-            events = self._with_index_as_time(events)
+        if self.spec.time is None and (name := self._frame_kind.time_index):
+            self._restore(self.spec.model_copy(update={"time": name}), self.get_state())
         if isinstance(events, Mapping):
             events = [events]
         elif not hasattr(events, "columns") and not isinstance(events, list):
@@ -74,9 +73,13 @@ class StreamMonitor(Saveable):
         return self._results(outputs, input_rows)
 
     def finish(self) -> Results:
-        """At the end of the input: test the last drift windows, and close the incidents that are open."""
+        """End an input: test the last drift windows, and close open incidents. Another input may follow."""
         outputs = [monitor.finish() for monitor in self.monitors.values()]
-        return self._results([*outputs, Output(records={"incidents": self._roll_call.finish()})], [])
+        outputs.append(Output(records={"incidents": self._roll_call.finish()}))
+        self._roll_call = RollCall(self.spec, together=False)
+        for monitor in self.monitors.values():
+            monitor.begin_new_input()
+        return self._results(outputs, [])
 
     def retune(self, **changes: Any) -> None:
         """Change alarm_rate, min_change, direction, accept_after, learn or silence, and keep the models."""
@@ -89,6 +92,8 @@ class StreamMonitor(Saveable):
                 raise ValueError("this monitor has no detector to retune")
             changes["detector"] = options
         self._restore(MonitorSpec(**_changed(self.spec, changes)), self.get_state())
+        for monitor in self.monitors.values() if "learn" in changes else ():
+            monitor.begin_new_input()
 
     def add_detector(self, detector: LevelSetDetector, key: str = "") -> None:
         """Let a key start from a copy of a trained detector. Its options must be this monitor's."""
@@ -117,15 +122,6 @@ class StreamMonitor(Saveable):
     def _restore(self, spec: Any, state: State) -> None:
         self.monitors = {each["key"]: KeyMonitor.restore(spec, each) for each in state["keys"].values()}
         self.spec, self._roll_call = spec, RollCall.restore(spec, state["roll"])
-
-    def _with_index_as_time(self, frame: Any) -> Any:
-        """With no column for the time, a pandas DatetimeIndex is the time from now on."""
-        if self.spec.time in frame.columns:
-            return frame
-        if self.spec.time is None:
-            name = str(frame.index.name or "index")
-            self._restore(self.spec.model_copy(update={"time": name}), self.get_state())
-        return frame.assign(**{str(self.spec.time): frame.index})
 
     def _monitors_of(self, keys: list[str]) -> list[KeyMonitor]:
         known, spec = self.monitors, self.spec
