@@ -1,1 +1,1 @@
-"""The drift test's compiled steps. Start reading at `sketch.py`."""
+"""The drift test's compiled steps. Start reading at `feed.py`, which follows one event."""

@@ -1,155 +1,181 @@
-"""A fixed-size sketch of a run of events: the sums of their Fourier features and of their probes.
-
-The Fourier features give the joint L₂ distance. A change in one or two features is diluted there, so the
-sketch also has *probes*, functions of the scaled features z, in this order:
-
-    z, sin z, cos z, cos 2z     for each feature
-    a clipped quadratic         for each watched pair
-    the mean of cos z           for a change in all spreads
-    the largest |z| past 2.5    for a new cluster, or heavier tails
-
-A *sketch* is a 2-D array with the rows named below and a column per frequency or probe. A *tally* is a
-sketch with four more rows, which show each probe's skew and how much it depends on earlier events.
-"""
+"""Sum events into a tally of fixed size: their Fourier features, their probes, and their histograms."""
 
 import numpy as np
 from numpy import float32 as f32
 
-from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.compile.fastmath import cos_turns
-from isoline.kernels.compile.jit import inner_loop, per_event
+from isoline.kernels.compile.jit import inner_loop, internal, subroutine
+from isoline.kernels.drift.categories import count_categories
+from isoline.kernels.drift.layout import (
+    BIN_COUNT,
+    BINS,
+    BLOCK,
+    BLOCK_SQUARES,
+    BLOCK_STEPS,
+    BLOCKS,
+    CARRY,
+    COLUMNS,
+    COUNTS,
+    CUBES,
+    FREQUENCIES,
+    FULL_WEIGHT,
+    MOMENTS,
+    OPEN,
+    PHASES,
+    PROBES,
+    RING,
+    RING_ROWS,
+    SCALING,
+    SECTIONS,
+    SQUARES,
+    STEPS,
+    STRANGERS,
+    STRIDE,
+    SUMS,
+    WAVES,
+    WEIGHT,
+    Model,
+    Z,
+    clear,
+    doubles,
+    integers,
+    singles,
+)
+from isoline.kernels.drift.probes import CENTRE, INVERSE_SCALE, MISSING, TURNS, fill_probes, follow_outliers
 
-BLOCK = 16  # Events are added in blocks of at most this many.
-PROBES_PER_FEATURE = 4
-OVERALL_PROBES = 2
-
-COSINES, SINES, SUMS, SQUARES, COUNTS = range(SKETCH_ROWS := 5)
-CUBES, STEPS, BLOCK_SQUARES, BLOCK_STEPS = range(SKETCH_ROWS, TALLY_ROWS := 9)
-# The columns of COUNTS. A stranger is an event with a feature that the sketch does not cover.
-WEIGHT, SQUARED_WEIGHT, BLOCKS, STRANGERS = range(4)
-
-# The recent sketches fade by these factors a block, so they span about 16, 80 and 300 events.
-DECAYS = np.array([0.0, 2 / 3, 0.9], f32)
-
-_TURNS = 1 / (2 * np.pi)
+# The rows of CARRY: the last event's probes, the sums of the open block, and the means of the one before.
+LAST_EVENT, BLOCK_SUMS, PREVIOUS_MEANS = range(3)
+FARTHEST = 1e4  # Scaled values stop here, where float32 still has a phase.
+BIN_REACH = 4.0  # Half of the bins lie within this many standard deviations, and the rest cover all beyond.
 
 
-@per_event
-def scale_block(values: Floats, columns: Integers, scaling: Floats, z: Singles) -> tuple[int, int]:
-    """Scale `columns` into the rows of `z`, a gap as the centre. Counts non-empty events, and strangers."""
-    rows = strangers = 0
-    for i in range(len(values)):
-        others = 0
-        for j in range(values.shape[1]):
-            others += abs(values[i, j]) < np.inf
-        if others == 0:
-            continue
-        for j in range(len(columns)):
-            value = values[i, np.uint64(columns[j])]
-            present = abs(value) < np.inf
-            others -= present
-            value = (value - scaling[0, j]) * scaling[1, j] if present else 0.0
-            value = value if value < 1e4 else 1e4
-            z[j, rows] = value if value > -1e4 else -1e4
-        rows += 1
-        strangers += others > 0
-    return rows, strangers
+@subroutine
+def add_stride(model: Model, tally: int, first: int, rows: int) -> None:
+    """Add up to STRIDE rows of the ring, from row number `first`, and leave their PROBES."""
+    _scale(model, tally, first, rows)
+    _add_waves(model, tally, rows)
+    fill_probes(model, rows)
+    follow_outliers(model, rows, tally == OPEN)
+    _add_moments(model, tally, rows)
+    if model.fields:
+        count_categories(model, tally, first, rows)
+    counts = doubles(model, tally + COUNTS)[0]
+    counts[WEIGHT] += rows
+    counts[FULL_WEIGHT] += rows
+    if tally == OPEN:
+        model.block_rows += rows
+        if model.block_rows >= BLOCK:
+            end_block(model)
+
+
+@internal
+def scaled(value: float, centre: float, inverse_scale: float) -> float:
+    """The value in standard deviations from the centre. A gap is at the centre."""
+    z = (value - centre) * inverse_scale
+    return max(min(z, FARTHEST), -FARTHEST) if z == z else 0.0
+
+
+@internal
+def bin_of(z: float) -> int:
+    return max(min(int((z / (BIN_REACH + abs(z)) + 1) * (BIN_COUNT / 2)), BIN_COUNT - 1), 0)
+
+
+@internal
+def _scale(model: Model, tally: int, first: int, rows: int) -> None:
+    """Fill Z and the probes for missing values, and count the bins and the strangers."""
+    columns, scaling, bins = (
+        integers(model, COLUMNS)[0],
+        doubles(model, SCALING),
+        doubles(model, tally + BINS),
+    )
+    z, probes, d = singles(model, Z), singles(model, PROBES), len(columns)
+    for i in range(rows):
+        row, missing, watched = doubles(model, RING)[(first + i) % RING_ROWS], probes[i, MISSING * d :], 0
+        for j in range(d):
+            value = row[np.uint64(columns[j])]
+            z[i, j] = distance = scaled(value, scaling[CENTRE, j], scaling[INVERSE_SCALE, j])
+            missing[j] = value != value
+            watched += value == value
+            bins[j, np.uint64(bin_of(distance) if value == value else BIN_COUNT)] += 1
+        if d < model.width:
+            for j in range(model.width):
+                watched -= row[j] == row[j]
+            doubles(model, tally + COUNTS)[0, STRANGERS] += watched < 0
 
 
 @inner_loop
-def add_fourier(
-    z: Singles, rows: int, frequencies: Singles, sigma: float, phases: Singles, out: Singles
-) -> None:
+def _add_waves(model: Model, tally: int, rows: int) -> None:
     """Add the rows' Fourier features. With frequencies from N(0, I/(2σ²)), distances are L₂ by Parseval."""
-    m = frequencies.shape[1]
-    for i in range(rows):
-        for k in range(m):
-            phases[i, k] = 0
+    z, frequencies, phases = singles(model, Z), singles(model, FREQUENCIES), singles(model, PHASES)
+    waves, m = doubles(model, tally + WAVES), frequencies.shape[1]
+    clear(phases)
     for quad in range(len(frequencies) // 4):  # Four features a pass, since stores bound the loop.
         j = 4 * quad
         for i in range(rows):
-            a, b, c, d = z[j, i], z[j + 1, i], z[j + 2, i], z[j + 3, i]
+            a, b, c, d = z[i, j], z[i, j + 1], z[i, j + 2], z[i, j + 3]
             for k in range(m):
                 first = a * frequencies[j, k] + b * frequencies[j + 1, k]
                 phases[i, k] += first + c * frequencies[j + 2, k] + d * frequencies[j + 3, k]
-    turns = f32(_TURNS / (2**0.5 * sigma))
-    for i in range(rows):
+    turns = f32(TURNS / (2**0.5 * model.sigma))
+    for part in range(2):  # Cosines, then sines. The unused rows have phase 0.
+        shift, unused = f32(0.25 * part), f32((STRIDE - rows) * (1 - part))
         for k in range(m):
-            phase = phases[i, k] * turns
-            out[COSINES, k] += cos_turns(phase)
-            out[SINES, k] += cos_turns(phase - f32(0.25))
+            total = -unused
+            for i in range(STRIDE):
+                total += cos_turns(phases[i, k] * turns - shift)
+            waves[part, k] += total
 
 
 @inner_loop
-def fill_probes(z: Singles, rows: int, d: int, pairs: Integers, terms: Singles, out: Singles) -> None:
-    """A row of `out` for each probe, with a column for each event."""
-    spread, tail = len(out) - OVERALL_PROBES, len(out) - 1
-    for i in range(rows):
-        out[spread, i] = out[tail, i] = 0
-    for j in range(d):
-        for i in range(rows):
-            turns = z[j, i] * f32(_TURNS)
-            cosine = cos_turns(turns)
-            out[j, i] = max(min(z[j, i], f32(100)), f32(-100))
-            out[d + j, i] = cos_turns(turns - f32(0.25))
-            out[2 * d + j, i] = cosine
-            out[3 * d + j, i] = f32(2) * cosine * cosine - f32(1)
-        for i in range(rows):
-            out[spread, i] += out[2 * d + j, i] / f32(d)
-            out[tail, i] = max(out[tail, i], min(abs(z[j, i]) - f32(2.5), f32(1)))
-    for k in range(len(pairs)):
-        first, second, product, squares = pairs[k, 0], pairs[k, 1], terms[k, 0], terms[k, 1]
-        for i in range(rows):
-            a, b = z[first, i], z[second, i]
-            score = product * a * b - squares * (a * a + b * b)
-            out[PROBES_PER_FEATURE * d + k, i] = max(min(score, f32(1)), f32(-1))
+def _add_moments(model: Model, tally: int, rows: int) -> None:
+    probes, moments, carry = singles(model, PROBES), doubles(model, tally + MOMENTS), singles(model, CARRY)
+    count = probes.shape[1]
+    for i in range(rows, STRIDE):
+        for k in range(count):
+            probes[i, k] = 0
+    for k in range(count):
+        a, b, c, d = probes[0, k], probes[1, k], probes[2, k], probes[3, k]
+        moments[SUMS, k] += a + b + c + d
+        moments[SQUARES, k] += a * a + b * b + c * c + d * d
+        moments[CUBES, k] += a * a * a + b * b * b + c * c * c + d * d * d
+    if tally != OPEN:
+        return
+    first = f32(model.block_rows + model.previous_rows > 0)  # A new start has no step into it.
+    second, third, fourth = f32(rows > 1), f32(rows > 2), f32(rows > 3)
+    last, sums, steps = carry[LAST_EVENT], carry[BLOCK_SUMS], moments[STEPS]
+    for k in range(count):
+        a, b, c, d = probes[0, k], probes[1, k], probes[2, k], probes[3, k]
+        early = first * (a - last[k]) * (a - last[k]) + second * (b - a) * (b - a)
+        steps[k] += early + third * (c - b) * (c - b) + fourth * (d - c) * (d - c)
+    for k in range(count):
+        sums[k] += probes[0, k] + probes[1, k] + probes[2, k] + probes[3, k]
+    for k in range(count):
+        last[k] = probes[rows - 1, k]
 
 
 @inner_loop
-def transpose(probes: Singles, rows: int, out: Singles) -> None:
-    """Probes are made fastest across events, and summed fastest across probes."""
-    for i in range(rows):
-        for k in range(len(probes)):
-            out[i, k] = probes[k, i]
+def end_block(model: Model) -> None:
+    """Add the open block's mean, and its step from the block before, to the open window."""
+    n, before = f32(model.block_rows), f32(model.previous_rows)
+    if n == 0:
+        return
+    carry, moments = singles(model, CARRY), doubles(model, OPEN + MOMENTS)
+    sums, means = carry[BLOCK_SUMS], carry[PREVIOUS_MEANS]
+    harmonic, share = n * before / (n + before), f32(1) / n
+    for k in range(len(sums)):
+        step = sums[k] * share - means[k]
+        moments[BLOCK_SQUARES, k] += sums[k] * sums[k] * share
+        moments[BLOCK_STEPS, k] += step * step * harmonic
+    for k in range(len(sums)):
+        means[k] = sums[k] * share
+    for k in range(len(sums)):
+        sums[k] = 0
+    doubles(model, OPEN + COUNTS)[0, BLOCKS] += 1
+    model.previous_rows, model.block_rows = n, 0
 
 
 @inner_loop
-def add_block(
-    probes: Singles, rows: int, block: Singles, last: Singles, tally: Floats, recent: Singles
-) -> None:
-    """Finish the tally of one block, and add it to the window's tally and to the recent sketches.
-
-    `last` holds the probes of the event before the block.
-    """
-    width = len(last)
-    before = recent[0, COUNTS, WEIGHT]
-    if before == 0:
-        for k in range(width):
-            last[k] = probes[0, k]
-    for i in range(rows):
-        for k in range(width):
-            probe = probes[i, k]
-            block[SUMS, k] += probe
-            block[SQUARES, k] += probe * probe
-            block[CUBES, k] += probe * probe * probe
-            block[STEPS, k] += (probe - last[k]) * (probe - last[k])
-            last[k] = probe
-    n = f32(rows)
-    harmonic, share, share_before = n * before / (n + before), f32(1) / n, f32(1) / max(before, f32(1))
-    for k in range(width):
-        step = block[SUMS, k] * share - recent[0, SUMS, k] * share_before
-        block[BLOCK_SQUARES, k] = block[SUMS, k] * block[SUMS, k] * share
-        block[BLOCK_STEPS, k] = step * step * harmonic
-    block[COUNTS, WEIGHT] = block[COUNTS, SQUARED_WEIGHT] = n
-    block[COUNTS, BLOCKS] = 1
-    for span in range(len(recent)):
-        decay = DECAYS[span]
-        recent[span, COUNTS, SQUARED_WEIGHT] *= decay
-        for row in range(recent.shape[1]):
-            for k in range(width):
-                # The constant keeps a sum that is no longer fed out of the slow subnormal range.
-                recent[span, row, k] = decay * recent[span, row, k] + block[row, k] + f32(1e-15)
-    for row in range(len(tally)):
-        for k in range(width):
-            tally[row, k] += block[row, k]
-            block[row, k] = 0
+def empty(model: Model, tally: int) -> None:
+    """Empty OPEN or LATEST."""
+    for section in range(SECTIONS):
+        clear(doubles(model, tally + section))

@@ -1,1 +1,1 @@
-"""`L2Drift`: the estimator, its reference, and the verdict on a window."""
+"""`L2Drift`: the estimator, its memory, and the verdict on a window."""

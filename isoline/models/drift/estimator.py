@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from numbers import Number
+from threading import Lock
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -10,17 +11,21 @@ import numpy as np
 from river import base
 
 from isoline.kernels.arrays import Floats, Integers
-from isoline.kernels.drift.sketch import BLOCK
-from isoline.models.core.features import Features
-from isoline.models.drift.judge import Judge, widened
+from isoline.kernels.drift import feed as kernel
+from isoline.kernels.drift.reference import USUAL_WINDOW
+from isoline.models.drift.feeding import NO_CYCLES, NO_TIMES, Feeder, as_kernel_takes, new_reports
+from isoline.models.drift.inputs import Inputs
+from isoline.models.drift.memory import Memory, Shape
+from isoline.models.drift.migration import is_format_1, migrated
 from isoline.models.drift.options import DriftOptions
-from isoline.models.drift.reference import Comparison, Reference
-from isoline.models.drift.window import Window, shares
-from isoline.models.events.rows import NO_TIME, Rows, table_to_rows, to_microseconds
+from isoline.models.drift.window import Window
+from isoline.models.events.rows import Rows
+from isoline.models.events.times import NO_TIME, to_microseconds
 from isoline.models.options import ContextOptions, validated
 from isoline.models.state import Saveable, State
 
 _ARGUMENTS = (*DriftOptions.model_fields, *ContextOptions.model_fields)
+_OBJECT_BYTES = 900  # Of the Python objects around a model's buffer.
 
 
 class L2Drift(Saveable, base.DriftDetector, base.Estimator):
@@ -75,200 +80,208 @@ class L2Drift(Saveable, base.DriftDetector, base.Estimator):
         categorical: Sequence[str] = (),
     ) -> None:
         options, context = validated(DriftOptions, locals()), validated(ContextOptions, locals())
-        super().__init__()
         self.window, self.false_alarm_rate, self.seed = options.window, options.false_alarm_rate, options.seed
         self.lags, self.seasonality, self.timezone = context.lags, seasonality, timezone
         self.time, self.categorical = time, list(context.categorical)  # river trips over an empty tuple
-        self.last_window: Window | None = None
+        events = options.window if isinstance(options.window, int) else 0
+        shape = Shape(
+            0, 0, len(self.categorical), events, options.duration or 0, self.false_alarm_rate, self.seed
+        )
+        self._begin(context, shape)
 
-        self._count = options.window if isinstance(options.window, int) else 0
-        self._duration = options.duration or 0
-        self._zone = ZoneInfo(timezone)
-        self._features = Features(time, seasonality, timezone, self.lags, self.categorical)
-        self._judge = Judge(self._features, self.false_alarm_rate, self.seed)
-        self._start = 0  # events before the open window
-        self._taken = 0  # events given to the judge
-        self._boundary = NO_TIME  # where the open window of time ends
-        # Events wait until they fill a block, so the blocks are the same however the events arrive.
-        self._waiting = np.empty((BLOCK, 0))
-        self._waiting_count = 0
-        self._due = BLOCK
+    def _begin(self, context: ContextOptions, shape: Shape) -> None:
+        self._feeder, self._lock, self._drift_detected = Feeder(Inputs(context), Memory(shape)), Lock(), False
+
+    def blank(self) -> Self:
+        """A new model with the same options, made without checking them again."""
+        new = object.__new__(type(self))
+        for name in _ARGUMENTS:
+            setattr(new, name, getattr(self, name))
+        new._begin(self._feeder.inputs.context, Shape(0, 0, *self._feeder.memory.shape[2:]))
+        return new
+
+    def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
+        """A new model. With `include_attributes` it has learned all that this one has."""
+        if not include_attributes:
+            return super().clone(new_params)
+        if fixed := sorted((new_params or {}).keys() - {"false_alarm_rate"}):
+            raise ValueError(f"a model that keeps what it has learned cannot change {', '.join(fixed)}")
+        state = self.get_state()
+        return self.from_state(state | {"options": state["options"] | (new_params or {})})
+
+    @property
+    def last_window(self) -> Window | None:
+        """The latest window that was tested."""
+        return self._feeder.last_window
 
     @property
     def revision(self) -> int:
         """Changes whenever `get_state()["fitted"]` does."""
-        return self._judge.revision
+        return int(self._feeder.memory.header["revision"])
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory the model takes."""
+        return _OBJECT_BYTES + self._feeder.memory.nbytes + self._feeder.inputs.nbytes
 
     def update(self, x: Mapping[Any, Any] | float) -> None:
         """Take one event, a dict or a number. If it closes a window, that becomes `last_window`."""
-        event = x if type(x) is dict else _as_event(x)
-        time = self._time_of(event) if self._duration else NO_TIME
-        row = self._features.vector(event, True)
-        if len(row) != self._waiting.shape[1]:
-            self._waiting = widened(self._waiting, len(row))
-        self._waiting[self._waiting_count] = row
-        self._waiting_count += 1
-        self._drift_detected = False
-        if self._waiting_count == self._due or (time != NO_TIME and time >= self._boundary):
-            times = np.array([time]) if self._duration else None
-            self._consume(self._waiting[: self._waiting_count], times)
+        event, feeder = x if type(x) is dict else _as_event(x), self._feeder
+        times = np.array([self._time_of(event)]) if type(self.window) is str else NO_TIMES
+        with self._lock:
+            windows = feeder.run((feeder.inputs.vector(event)[None], times, NO_CYCLES), 0, 1, 0)
+            self._drift_detected = bool(windows) and windows[-1].drift
 
-    def update_many(self, X: Any) -> list[Window]:
+    def update_many(self, X: Any, *, cycles: Any = None, learn: bool = True) -> list[Window]:
         """Take the rows of an array or a pandas, polars or Arrow table. Returns the windows they closed.
 
         These are the windows that `update` would give. `drift_detected` says whether any of them drifted.
+        `cycles` is a detector's `Scores.cycles` for the same rows, which is taken out of their values.
+        Without `learn`, a learned reference stays as it is, as if it were pinned.
         """
-        rows = self._rows(X)
-        times = self._times_of(rows.times) if self._duration and len(rows) else None
-        values = self._features.matrix(rows, True)
-        self._waiting = widened(self._waiting, values.shape[1])
-        self._drift_detected = False
-        if not len(values):
-            return []
-        if self._waiting_count:
-            values = np.concatenate([self._waiting[: self._waiting_count], values])
-        return self._consume(values, times)
+        with self._lock:
+            feeder = self._feeder
+            rows = feeder.inputs.rows(X, type(self.window) is str or cycles is not None)
+            times = self._times_of(rows, cycles)
+            values = feeder.inputs.matrix(rows, learn)
+            cycles = None if cycles is None else feeder.inputs.cycles(rows, np.asarray(cycles))
+            windows = feeder.run(
+                as_kernel_takes(values, times, cycles), 0, len(rows), kernel.FROZEN * (not learn)
+            )
+            return self._noted(windows)
+
+    def finish(self, *, learn: bool = True) -> list[Window]:
+        """At the end of the input, test the open window. Returns it, unless it has under 16 events.
+
+        A window that is still being learned is left open.
+        """
+        with self._lock:
+            feeder = self._feeder
+            if feeder.memory.header["unlearned"]:
+                return self._noted([])
+            nothing = np.empty((0, feeder.memory.shape.width + feeder.memory.shape.fields))
+            mode = kernel.LAST | kernel.FROZEN * (not learn)
+            return self._noted(feeder.run((nothing, NO_TIMES, NO_CYCLES), 0, 0, mode))
 
     def pin(self, X: Any) -> Self:
-        """Fix the reference to the rows of `X`, in their order in time. They do not count as events seen."""
-        rows = self._rows(X)
-        if self._duration and rows.times is not None:
-            ends = np.flatnonzero(np.diff(np.maximum.accumulate(rows.times) // self._duration)) + 1
-        else:
-            ends = np.arange(0, len(rows), self._count or 512)
-        self._judge.pin(self._features.matrix(rows, True), ends)
-        self._start = self._taken = self._taken + self._waiting_count
-        self._waiting_count, self._due, self.last_window = 0, BLOCK, None
+        """Fix the reference to the rows of `X`. They need no times, and do not count as events seen."""
+        with self._lock:
+            feeder, shape = self._feeder, self._feeder.memory.shape
+            rows = feeder.inputs.rows(X, True)
+            times = None if rows.times is None or (rows.times == NO_TIME).any() else rows.times
+            if times is not None:
+                rows = _in_order(rows, np.argsort(times, kind="stable"))
+            if times is not None and shape.duration:
+                windows = np.sort(times) // shape.duration
+            else:
+                windows = np.arange(len(rows)) // (shape.events or int(USUAL_WINDOW))
+            # Rows that share one time, or a few, may be in any order among themselves.
+            timed = times is not None and len(np.unique(times)) > len(times) / 16
+            feeder.pin(feeder.inputs.matrix(rows, True), windows, timed)
         return self
 
-    def _rows(self, X: Any) -> Rows:
-        if self._duration and hasattr(X, "columns"):
-            return table_to_rows(X, self.time, self._zone, self.categorical)
-        if not isinstance(X, Rows) and not hasattr(X, "columns"):
-            X = np.asarray(X)
-            X = X[:, None] if X.ndim == 1 and X.dtype.kind in "fiub" else X
-        return self._features.rows(X)
+    def _noted(self, windows: list[Window]) -> list[Window]:
+        self._drift_detected = any(window.drift for window in windows)
+        return windows
 
     def _time_of(self, event: Mapping[Any, Any]) -> int:
         if self.time is None:
             raise ValueError(f"a window of {self.window} needs event times: name their field with time=")
-        time = to_microseconds(event.get(self.time), self._zone)
+        time = to_microseconds(event.get(self.time), ZoneInfo(self.timezone))
         if time == NO_TIME:
             raise ValueError(
                 f"a window of {self.window} needs a time in every event: {self.time!r} is missing"
             )
         return time
 
-    def _times_of(self, times: Integers | None) -> Integers:
-        if times is None or times.min() == NO_TIME:
+    def _times_of(self, rows: Rows, cycles: Any) -> Integers | None:
+        """The rows' times, if the windows or the cycles need them."""
+        if cycles is not None and (rows.times is None or np.shape(cycles) != rows.values.shape):
+            raise ValueError(
+                f"cycles need rows with times, and the shape of their values, {rows.values.shape}"
+            )
+        if type(self.window) is not str:
+            return None if cycles is None else rows.times
+        if len(rows) and (rows.times is None or rows.times.min() == NO_TIME):
             raise ValueError(
                 f"a window of {self.window} needs a time in every row: name its column with time="
             )
-        return np.maximum.accumulate(times)  # A late event joins the open window.
-
-    def _consume(self, values: Floats, times: Integers | None) -> list[Window]:
-        """Give the judge every whole block and window end. `times`, never falling, are of the last rows."""
-        windows: list[Window] = []
-        at, judge = 0, self._judge
-        untimed = 0 if times is None else len(values) - len(times)
-        if times is not None and self._boundary == NO_TIME:
-            self._begin(int(times[0]))
-        while True:
-            if times is None:
-                end = at + self._count - (self._taken - self._start) % self._count
-                ends = end <= len(values)
-            else:
-                end = untimed + int(times.searchsorted(self._boundary))
-                ends = end < len(values)
-            stop = end if ends else len(values) - (len(values) - at) % BLOCK
-            if stop == at and not ends:
-                break
-            reference = judge.reference
-            used, change = judge.add(values[at:stop]) if stop > at else (0, None)
-            at += used
-            self._taken += used
-            # A window of time is not known to be full until a later event comes.
-            full = ends and at == end and (times is None or change is None or used % BLOCK > 0)
-            if full:
-                self._close(windows, change)
-                if times is not None:
-                    self._boundary = self._boundary_after(int(times[end - untimed]))
-            elif change is not None and reference is not None:
-                judge.settle(reference, change.p_value)
-                windows.append(self._report(reference, change, early=True))
-                if times is not None and not judge.pinned:
-                    judge.unlearned = 2  # What is left of this window may be too little of its cycle.
-        self._wait(values[at:])
-        return windows
-
-    def _begin(self, time: int) -> None:
-        self._boundary = self._boundary_after(time)
-        if not self._judge.pinned and self._boundary - time < self._duration / 2:
-            self._judge.unlearned = 2
-
-    def _boundary_after(self, time: int) -> int:
-        return (time // self._duration + 1) * self._duration
-
-    def _close(self, windows: list[Window], change: Comparison | None) -> None:
-        judge = self._judge
-        reference, learning = judge.reference, judge.unlearned > 0
-        comparison = judge.close(change)
-        if comparison is not None and reference is not None:
-            windows.append(self._report(reference, comparison, early=False))
-        elif learning:
-            self._start = self._taken
-
-    def _report(self, reference: Reference, comparison: Comparison, early: bool) -> Window:
-        timed = self._duration > 0 and not early
-        drift = comparison.p_value < self.false_alarm_rate
-        lasting = self._judge.pinned and self.last_window is not None and self.last_window.drift
-        self.last_window = Window(
-            start=self._start,
-            end=self._taken,
-            l2=comparison.l2,
-            p_value=comparison.p_value,
-            drift=drift,
-            onset=drift and not lasting,
-            early=early,
-            contributions=shares(self._features.sources, reference.columns, comparison.evidence),
-            time=self._boundary if timed else None,
-            seen=self._taken + timed,
-        )
-        self._start = self._taken
-        self._drift_detected |= drift
-        return self.last_window
-
-    def _wait(self, rest: Floats) -> None:
-        self._waiting[: len(rest)] = rest
-        self._waiting_count = len(rest)
-        self._due = BLOCK
-        if self._count:
-            self._due = min(BLOCK, self._count - (self._taken - self._start) % self._count)
+        return rows.times
 
     def get_state(self) -> State:
-        return self._judge.get_state() | {
-            "options": {name: getattr(self, name) for name in _ARGUMENTS},
-            "features": self._features.get_state(),
-            "position": [self._start, self._taken, self._boundary],
-            "waiting": self._waiting[: self._waiting_count].copy(),
-            "drift_detected": self._drift_detected,
-            "last_window": self.last_window and self.last_window.get_state(),
-        }
+        with self._lock:
+            feeder = self._feeder
+            feeder.fit_width(len(feeder.inputs.sources))  # An interrupt may have come between the two.
+            return feeder.memory.get_state() | {
+                "options": {name: getattr(self, name) for name in _ARGUMENTS},
+                "inputs": feeder.inputs.get_state(),
+                "drift_detected": self._drift_detected,
+                "last_window": feeder.last_window and feeder.last_window.get_state(),
+            }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         self = cls(**state["options"])
-        self._features.set_state(state["features"])
-        self._judge.set_state(state)
-        self._start, self._taken, self._boundary = state["position"]
-        self._waiting = np.empty((BLOCK, state["waiting"].shape[1]))
-        self._wait(state["waiting"])
-        self._drift_detected = state["drift_detected"]
-        self.last_window = state["last_window"] and Window.from_state(state["last_window"])
+        feeder = self._feeder
+        if is_format_1(state):
+            feeder.memory = migrated(feeder.inputs, feeder.memory.shape, state)
+        else:
+            feeder.inputs.set_state(state["inputs"])
+            feeder.memory = Memory.from_state(
+                feeder.memory.shape._replace(width=len(feeder.inputs.sources)), state
+            )
+        self._drift_detected = bool(state["drift_detected"])
+        feeder.last_window = Window.from_state(state["last_window"]) if state["last_window"] else None
         return self
 
 
+def update_keys(
+    models: Sequence[L2Drift], rows: Rows, starts: Integers, cycles: Floats | None = None, learn: bool = True
+) -> list[tuple[int, int, Window]]:
+    """Give model k the rows from `starts[k]` to `starts[k + 1]`, most of them in one compiled call.
+
+    The models have the same options. Returns each window with its model and the row that closed it.
+    """
+    if not models:
+        return []
+    arrays = as_kernel_takes(rows.values, models[0]._times_of(rows, cycles), cycles)
+    feeders, names, mode = [model._feeder for model in models], rows.names, kernel.FROZEN * (not learn)
+    memories = [feeder.memory for feeder in feeders]
+    tasks = np.empty((len(models), 4), np.int64)
+    tasks[:, kernel.ADDRESS] = [memory.address for memory in memories]
+    tasks[:, kernel.AT], tasks[:, kernel.STOP] = starts[:-1], starts[1:]
+    indirect = [k for k, feeder in enumerate(feeders) if feeder.inputs.direct != names]
+    tasks[indirect, kernel.AT] = -1  # The loop refuses these.
+    reports = new_reports(memories[0].shape._replace(width=len(names)), len(models))
+    if not kernel.feed(tasks, *arrays, reports, mode):  # type: ignore[call-arg]
+        return []
+
+    found, stopped = [], np.flatnonzero(tasks[:, kernel.REASON])
+    for k, (_, at, stop, reason) in zip(stopped.tolist(), tasks[stopped].tolist(), strict=True):
+        feeder = feeders[k]
+        if reason == kernel.MISFIT:
+            own = slice(starts[k], stop)
+            windows = models[k].update_many(
+                rows[own], cycles=None if cycles is None else cycles[own], learn=learn
+            )
+        else:
+            windows = feeder.attend(reason, reports[k])
+            if at < stop:
+                windows += feeder.run(arrays, at, stop, mode)
+        if windows:
+            before = stop - 1 - feeder.memory.taken
+            found += [(k, before + window.seen, window) for window in windows]
+    return found
+
+
+def _in_order(rows: Rows, order: Integers) -> Rows:
+    categories = {name: [cells[i] for i in order.tolist()] for name, cells in rows.categories.items()}
+    return Rows(rows.names, rows.values[order], None if rows.times is None else rows.times[order], categories)
+
+
 def _as_event(x: Any) -> Mapping[Any, Any]:
+    if x is np.ma.masked:
+        return {0: None}
     if x is None or isinstance(x, float | int | np.bool_ | Number):
         return {0: x}
     if isinstance(x, Mapping):

@@ -1,0 +1,140 @@
+"""Where a drift model keeps its numbers: one buffer, with a header and then the arrays listed here.
+
+Every array's size follows from three counts that are fixed when the buffer is made. So compiled code finds
+a whole model from one address, and nothing that the model learns can make two of its arrays disagree.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from isoline.kernels.compile.jit import internal
+from isoline.kernels.compile.pointer import array_getter, record_getter
+from isoline.kernels.time.clock import CLOCK
+
+Model = Any  # A record of HEADER, which compiled code gets by reference.
+
+FEW_FEATURES = 16  # Up to here every pair is watched, and 64 frequencies can be spread evenly.
+STRIDE = 4  # Events are summed, and looked at, this many at a time.
+BLOCK = 16  # The middle one of the time scales on which dependence is measured.
+RING_ROWS = 256  # Row number n is at n % RING_ROWS, which is inside the ring whatever n is.
+FIT_ROWS = 192  # Events that fix a learned reference's scaling. Fewer say too little about their dependence.
+LATEST_ROWS = 96  # Events that describe an early verdict.
+BIN_COUNT = 47  # In a feature's histogram. The count of missing values follows them.
+SLOT_COUNT = 1024  # Categories that a field's counts tell apart.
+_SPECTRUM_ROWS = 64
+LARGEST = 1e150  # Values stop here, since squares of larger ones would overflow.
+NEVER = np.iinfo(np.int64).min  # No time.
+
+# Set from the options when the buffer is made, or by each call, and never read from saved state.
+FIXED = [(name, np.int64) for name in ("places", "width", "fields", "count", "duration")]
+FIXED += [("rate", np.float64), ("frozen", np.int64)]
+LEARNED = [
+    ("start", np.int64),  # events before the open window
+    ("taken", np.int64),  # events in all
+    ("boundary", np.int64),  # where the open window of time ends
+    ("stored", np.int64),  # rows put in the ring since the reference was begun
+    ("waiting", np.int64),  # the last of them, which are not yet in the open window's tally
+    ("unfitted", np.int64),  # steps of the fit that remain
+    ("unlearned", np.int64),  # windows that must still end before tests begin
+    ("learn_until", np.int64),  # and the time that must come
+    ("age", np.int64),  # windows since the last verdict
+    ("revision", np.int64),
+    ("usual", np.float64),  # events in a window
+    ("caution", np.float64),  # a factor on the null's variances
+    ("sigma", np.float64),  # the smoothing, in standard deviations
+    ("norm2", np.float64),  # Schatten 2- and 3-norms of the Fourier features' covariance, over its trace
+    ("norm3", np.float64),
+    ("block_rows", np.float64),  # events in the block being summed, and in the one before
+    ("previous_rows", np.float64),
+    ("pinned", np.bool_),
+    ("flagged", np.bool_),  # the last window differed from the pinned reference
+    ("sampling", np.bool_),  # the fit has not begun
+    ("untimed", np.bool_),  # the pinned reference had no times, so its order may mean nothing
+    ("disordered", np.bool_),  # and the stream shows that it does
+]
+HEADER = np.dtype([*FIXED, *LEARNED], align=True)
+
+# A *tally* sums up a run of events in five arrays. Add one of these to a tally's name to get that array.
+# The numbers are NumPy's, since Numba compiles a function anew for each Python constant passed to it.
+MOMENTS, WAVES, BINS, SLOTS, COUNTS = np.arange(SECTIONS := 5)
+OPEN, HELD, HISTORY, LATEST = SECTIONS * np.arange(4)
+RING, CLOCK_WORDS, CYCLIC, COLUMNS, SCALING, PAIRS, PAIR_TERMS, CARRY, DIRECTION, RUNS, NULL = np.arange(
+    20, 31
+)
+FREQUENCIES, PROBE_RULES, Z, PHASES, PROBES, STRIDE_SUMS, DEVIANCES, VALUES = np.arange(31, 39)
+FIT_Z, CORRELATIONS, SPECTRUM_Z, GRAM = np.arange(39, 43)
+
+# The rows of MOMENTS, which has a column for each probe. Only the history has the last.
+SUMS, SQUARES, CUBES, STEPS, BLOCK_SQUARES, BLOCK_STEPS, WINDOW_STEPS = range(7)
+# The columns of COUNTS. A stranger is an event with a feature that is not watched. FULL_WEIGHT leaves out
+# the events that a model of saved format 1 summed, for which there are fewer probes and no histograms.
+WEIGHT, FULL_WEIGHT, BLOCKS, STRANGERS, WINDOWS, WAVE_STEPS = range(6)
+
+
+class Part(NamedTuple):
+    """An array. `kept` is where it goes in saved state; "shared" ones serve all models of one shape."""
+
+    name: str
+    dtype: type
+    shape: tuple[int, int]
+    kept: str
+
+
+def frequency_count(d: int) -> int:
+    return 64 if d <= FEW_FEATURES else 128
+
+
+def pair_count(d: int) -> int:
+    return d * (d - 1) // 2 if d <= FEW_FEATURES else 2 * d
+
+
+def parts(width: int, d: int, fields: int, probes: int) -> list[Part]:
+    """The arrays in the order of their numbers above, for `width` columns of which `d` are watched."""
+    m, pairs, padded = frequency_count(d), pair_count(d), -(-d // 4) * 4
+
+    def tally(name: str, dtype: type, kept: str, moments: int = 6) -> list[Part]:
+        shapes = {"moments": (moments, probes), "waves": (2, m), "bins": (d, BIN_COUNT + 1)}
+        shapes |= {"slots": (fields, SLOT_COUNT + 3), "counts": (1, 6)}
+        return [Part(f"{name}_{section}", dtype, shape, kept) for section, shape in shapes.items()]
+
+    return [
+        *tally("open", np.float64, "open"),
+        *tally("held", np.float32, "fitted"),
+        *tally("history", np.float32, "fitted", moments=7),
+        *tally("latest", np.float64, "shared"),
+        Part("ring", np.float64, (RING_ROWS, width + fields), "open"),
+        Part("clock", np.int64, (1, len(CLOCK)), "open"),
+        Part("cyclic", np.int64, (1, width), "open"),
+        Part("columns", np.int64, (1, d), "fitted"),
+        Part("scaling", np.float64, (3, d), "fitted"),
+        Part("pairs", np.int64, (pairs, 2), "fitted"),
+        Part("pair_terms", np.float32, (pairs, 2), "fitted"),
+        Part("carry", np.float32, (3, probes), "open"),
+        Part("direction", np.float32, (1, d), "open"),
+        Part("runs", np.float32, (12, probes), "open"),
+        Part("null", np.float32, (9, probes), "fitted"),
+        Part("frequencies", np.float32, (padded, m), "shared"),
+        Part("probe_rules", np.float32, (3, probes), "shared"),
+        Part("z", np.float32, (STRIDE, padded), "shared"),
+        Part("phases", np.float32, (STRIDE, m), "shared"),
+        Part("probes", np.float32, (STRIDE, probes), "shared"),
+        Part("stride_sums", np.float32, (2, probes), "shared"),
+        Part("deviances", np.float32, (1, probes), "shared"),
+        Part("values", np.float64, (1, FIT_ROWS), "shared"),
+        Part("fit_z", np.float32, (d, FIT_ROWS), "shared"),
+        Part("correlations", np.float32, (1, pairs), "shared"),
+        Part("spectrum_z", np.float32, (d, _SPECTRUM_ROWS), "shared"),
+        Part("gram", np.float32, (_SPECTRUM_ROWS, _SPECTRUM_ROWS), "shared"),
+    ]
+
+
+model_at, clocks = record_getter(HEADER), array_getter(CLOCK)
+singles, doubles, integers = map(array_getter, (np.float32, np.float64, np.int64))
+
+
+@internal
+def clear(array: Any) -> None:
+    for row in range(array.shape[0]):
+        for k in range(array.shape[1]):
+            array[row, k] = 0

@@ -1,0 +1,85 @@
+"""Open a drift model of saved format 1.
+
+Its reference carries over. It had no histograms, no counts of categories and no probes for missing values or
+clusters; a learned reference gains those from the windows that follow.
+"""
+
+import numpy as np
+
+from isoline.kernels.arrays import Floats
+from isoline.kernels.drift import layout
+from isoline.kernels.drift.categories import NO_CATEGORY
+from isoline.kernels.drift.null import calibrate
+from isoline.kernels.drift.probes import LIMIT, MISSING, PER_FEATURE
+from isoline.models.drift.feeding import Feeder, as_kernel_takes
+from isoline.models.drift.inputs import Inputs
+from isoline.models.drift.memory import Memory, Shape
+from isoline.models.state import State
+
+# The rows of a tally of format 1, whose COUNTS had these columns.
+_WAVES, _COUNTS, _MOMENTS = [0, 1], 4, [2, 3, 5, 6, 7, 8, 9]
+_OLD_COUNTS = {layout.WEIGHT: 0, layout.BLOCKS: 2, layout.STRANGERS: 3, layout.WINDOWS: 4}
+_OLD_LIMIT = 100.0
+
+
+def is_format_1(state: State) -> bool:
+    return "position" in state
+
+
+def migrated(inputs: Inputs, shape: Shape, state: State) -> Memory:
+    """Restores `inputs` too. `shape` is that of a new model with the same options."""
+    features = state["features"]
+    inputs.set_state({"names": features["names"], "features": features, "categories": [[]] * shape.fields})
+    shape = shape._replace(width=len(inputs.sources))
+    # The rows that waited go through a buffer that has no windows, and does not look for changes.
+    quiet = shape._replace(events=0, duration=0)
+    if "open" in state:
+        feeder = Feeder(inputs, _reference(quiet, state))
+    else:
+        feeder = Feeder(inputs, Memory(quiet._replace(width=0)))
+    for rows in state.get("sample", np.empty((0, 0))), state["waiting"]:
+        values = np.full((len(rows), shape.width + shape.fields), np.nan)
+        values[:, : rows.shape[1]], values[:, shape.width :] = rows, NO_CATEGORY
+        feeder.run(as_kernel_takes(values, None, None), 0, len(values), 0)
+
+    new, (start, taken, boundary) = feeder.memory.get_state(), state["position"]
+    new["open"]["open_slots"][:] = 0  # Their categories are not known.
+    new["header"] |= {"start": start, "taken": taken + len(state["waiting"]), "boundary": boundary}
+    new["header"] |= {
+        name: state[name] for name in ("pinned", "usual", "unlearned", "age", "caution", "flagged")
+    }
+    new["header"]["revision"] = state["revision"] + 1
+    return Memory.from_state(shape, new)
+
+
+def _reference(shape: Shape, state: State) -> Memory:
+    fitted, d = state["fitted"], min(state["fitted"]["columns"].size, shape.width)
+    new = Memory(shape._replace(watched=d))
+    new["columns"][0], new["pairs"][:], new["pair_terms"][:] = (
+        fitted[name] for name in ("columns", "pairs", "pair_terms")
+    )
+    new["scaling"][:LIMIT], new["scaling"][LIMIT] = fitted["scaling"], _OLD_LIMIT
+    for name in "sigma", "norm2", "norm3":
+        new.header[name] = fitted[name]
+    new.header["sampling"], new.header["unfitted"] = False, 0
+    for name, tally in (
+        ("history", fitted["history"]),
+        ("held", fitted["held"]),
+        ("open", state["open"]["tally"]),
+    ):
+        if tally is not None:
+            _copy_tally(tally, new, name)
+    checked = Memory.from_state(shape, new.get_state())
+    calibrate(checked.header)
+    return checked
+
+
+def _copy_tally(old: Floats, memory: Memory, name: str) -> None:
+    d, pairs = memory.shape.watched, len(memory["pairs"])
+    moments, waves, counts = (memory[f"{name}_{section}"] for section in ("moments", "waves", "counts"))
+    places = np.r_[: MISSING * d, PER_FEATURE * d : PER_FEATURE * d + pairs + 2]
+    moments[:, places] = old[_MOMENTS[: len(moments)], : len(places)]
+    waves[:] = old[_WAVES, : waves.shape[1]]
+    counts[0, [*_OLD_COUNTS]] = old[_COUNTS, [*_OLD_COUNTS.values()]]
+    if name == "history":
+        counts[0, layout.WAVE_STEPS] = old[-1, len(places)]
