@@ -63,7 +63,7 @@ class L2Drift(Saveable, base.DriftDetector, base.Estimator):
     ...     detector.update({"speed": speed, "heat": heat, "load": load})
     ...     if detector.drift_detected:
     ...         print(detector.last_window.end, list(detector.last_window.contributions))
-    2128 ['heat']
+    2112 ['heat']
 
     """
 

@@ -10,7 +10,7 @@ from isoline.kernels.arrays import Floats
 from isoline.kernels.drift.categories import FIRST_CATEGORY, NO_CATEGORY, OTHER_CATEGORIES
 from isoline.kernels.drift.layout import SLOT_COUNT
 from isoline.models.core.features import Features
-from isoline.models.events.cells import to_category
+from isoline.models.events.cells import to_category, unmasked
 from isoline.models.events.rows import Rows, table_to_rows
 from isoline.models.options import MAX_FEATURES, ContextOptions
 from isoline.models.state import State, StateError
@@ -66,9 +66,9 @@ class Inputs:
         if isinstance(X, Rows):
             return X
         if not hasattr(X, "columns"):
-            X = np.asanyarray(X)
+            X = np.asarray(unmasked(X))
             X = X[:, None] if X.ndim == 1 and X.dtype.kind in "fiub" else X
-        elif timed and self.context.time in getattr(X, "column_names", X.columns):
+        elif timed and not self.context.seasonality:
             context = self.context
             return table_to_rows(X, context.time, ZoneInfo(context.timezone), context.categorical)
         return self.features.rows(X)
