@@ -91,17 +91,17 @@ def per_event(function: Function) -> Function:
 
 def internal(function: Function) -> Function:
     """Like `per_event`, for a function that only compiled code may call. It compiles faster."""
-    return _fragment(function, forceinline=True)
+    return _fragment(function, forceinline=True, fastmath=False)
 
 
 def subroutine(function: Function) -> Function:
     """Like `internal`, for rare or bulky work, which is called rather than inlined."""
-    return _fragment(function, forceinline=False)
+    return _fragment(function, forceinline=False, fastmath=False)
 
 
-def subroutine(function: Function) -> Function:
-    """Like `internal`, for rare or bulky work. Unless told, Numba would inline it if its caller is inlined."""
-    return _compile(function, fastmath=False, _nrt=False, forceinline=False, no_cpython_wrapper=True)
+def vector_step(function: Function) -> Function:
+    """Like `internal`, with fast math, which lets sums vectorise. The input must be finite."""
+    return _fragment(function, forceinline=True, fastmath=True)
 
 
 def inner_loop(function: Function) -> Function:

@@ -11,7 +11,7 @@ from numpy import float32 as f32
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.compile.fastmath import LOG2_E, exp2
-from isoline.kernels.compile.jit import inner_loop, subroutine
+from isoline.kernels.compile.jit import inner_loop, subroutine, vector_step
 from isoline.kernels.drift.layout import (
     COLUMNS,
     CORRELATIONS,
@@ -139,7 +139,7 @@ def _fill_scaled(model: Model, sample: Floats, z: Singles) -> None:
             z[j, i] = scaled(sample[i * every, columns[j]], scaling[CENTRE, j], scaling[INVERSE_SCALE, j])
 
 
-@inner_loop
+@vector_step
 def _fit_pairs(model: Model, z: Singles, correlations: Singles) -> None:
     """Pick the most correlated pairs, each with the Gaussian score function for a change in correlation."""
     (d, n), varying = z.shape, 0
@@ -176,7 +176,7 @@ def _fit_pairs(model: Model, z: Singles, correlations: Singles) -> None:
         terms[k, 1] = terms[k, 0] * clipped / (1 + clipped**2)
 
 
-@inner_loop
+@vector_step
 def _fit_spectrum(model: Model, z: Singles, gram: Singles) -> None:
     """The shape of the squared distance's null, from a centred Gram matrix, which has the same spectrum."""
     n, factor = len(gram), f32(-LOG2_E / (4 * model.sigma**2))

@@ -3,7 +3,7 @@
 import math
 
 from isoline.kernels.arrays import Floats
-from isoline.kernels.compile.jit import inner_loop, subroutine
+from isoline.kernels.compile.jit import subroutine
 from isoline.kernels.drift.layout import (
     COLUMNS,
     COUNTS,
@@ -46,7 +46,7 @@ from isoline.kernels.drift.tails import (
 )
 
 
-@inner_loop
+@subroutine
 def _wave_norms(model: Model, tally: int) -> tuple[float, float, float]:
     """‖q − p‖², ‖q‖² and ‖p‖², for the mean Fourier features q of the tally and p of the reference."""
     waves, known = doubles(model, tally + WAVES), singles(model, HISTORY + WAVES)

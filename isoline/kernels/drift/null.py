@@ -8,7 +8,7 @@ more. Each estimate carries its degrees of freedom, and tails are Student's.
 
 import math
 
-from isoline.kernels.compile.jit import inner_loop, per_event, subroutine
+from isoline.kernels.compile.jit import per_event, subroutine
 from isoline.kernels.drift.basis import limit_for
 from isoline.kernels.drift.categories import note_dispersion
 from isoline.kernels.drift.layout import (
@@ -59,7 +59,7 @@ _UNKNOWN = 1e12  # The error of a probe that the reference has not measured.
 _NEAR, _PAIR_ERROR = 0.5, 0.03  # A squared shift that costs a pair nothing, and the cost beyond it.
 
 
-@inner_loop
+@subroutine
 def hold(model: Model) -> None:
     """Move the open window to HELD."""
     for section in range(SECTIONS):
@@ -70,7 +70,7 @@ def hold(model: Model) -> None:
         clear(tally)
 
 
-@inner_loop
+@subroutine
 def absorb(model: Model, memory: float) -> None:
     """Move the held window into the reference, which then fades to a weight of at most `memory` events."""
     counts, held_counts = singles(model, HISTORY + COUNTS)[0], singles(model, HELD + COUNTS)[0]
@@ -105,7 +105,7 @@ def absorb(model: Model, memory: float) -> None:
         clear(held)
 
 
-@inner_loop
+@subroutine
 def weight_column(model: Model, probe: int) -> int:
     """The column of COUNTS with the number of events in this probe's sums."""
     d = doubles(model, SCALING).shape[1]
@@ -113,7 +113,7 @@ def weight_column(model: Model, probe: int) -> int:
     return FULL_WEIGHT if MISSING * d <= probe < PER_FEATURE * d or probe == cluster else WEIGHT
 
 
-@per_event
+@subroutine
 def calibrate(model: Model) -> None:
     """Derive NULL from the history, and from the open window if the history's order misleads."""
     if model.untimed and doubles(model, OPEN + COUNTS)[0, WEIGHT] > 0:
@@ -217,3 +217,9 @@ def deviance(model: Model, k: int, n: float, gap: float, squares: float, away: f
         normalised(t_squared, null[FREEDOM, k]), singles(model, PROBE_RULES)[MOST_PER_EVENT, k] * events
     )
     return found if found > 0 else 0.0
+
+
+@per_event
+def derive_null(model: Model) -> None:
+    """`calibrate`, for Python to call."""
+    calibrate(model)

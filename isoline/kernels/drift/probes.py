@@ -15,7 +15,7 @@ from numpy import float32 as f32
 
 from isoline.kernels.arrays import Singles
 from isoline.kernels.compile.fastmath import cos_turns
-from isoline.kernels.compile.jit import inner_loop
+from isoline.kernels.compile.jit import vector_step
 from isoline.kernels.drift.layout import (
     DIRECTION,
     PAIR_TERMS,
@@ -57,7 +57,7 @@ def probe_rules(d: int) -> Singles:
     return np.array([shares, -2 * np.log(shares), np.pad(most, padding)], f32)
 
 
-@inner_loop
+@vector_step
 def fill_probes(model: Model, rows: int) -> None:
     """Make PROBES from Z, for the first `rows` rows. The probes for missing values are already there."""
     z, out, scaling = singles(model, Z), singles(model, PROBES), doubles(model, SCALING)
@@ -84,7 +84,7 @@ def fill_probes(model: Model, rows: int) -> None:
         paired[len(pairs) + TAILS] = _ramp(farthest - f32(2.5))
 
 
-@inner_loop
+@vector_step
 def follow_outliers(model: Model, rows: int, learn: bool) -> None:
     """Fill the CLUSTER probe, and then turn DIRECTION towards the rows that lie far out.
 
@@ -116,11 +116,11 @@ def follow_outliers(model: Model, rows: int, learn: bool) -> None:
             direction[j] += weight * _clipped(z[i, j])
 
 
-@inner_loop
+@vector_step
 def _ramp(x: f32) -> f32:
     return max(min(x, f32(1)), f32(0))
 
 
-@inner_loop
+@vector_step
 def _clipped(z: f32) -> f32:
     return max(min(z, f32(STEADY_LIMIT)), f32(-STEADY_LIMIT))

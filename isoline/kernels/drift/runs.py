@@ -9,7 +9,7 @@ import math
 
 from numpy import float32 as f32
 
-from isoline.kernels.compile.jit import inner_loop, subroutine
+from isoline.kernels.compile.jit import internal, subroutine, vector_step
 from isoline.kernels.drift.layout import (
     BLOCK,
     CARRY,
@@ -43,7 +43,7 @@ _CROSSINGS = 0.15
 _LOOKS_SHARE = 0.65  # Of the false-alarm rate. The tests at a window's end have the rest.
 
 
-@subroutine
+@internal
 def look(model: Model) -> bool:
     """Add the stride in PROBES to the runs. Returns whether any may be a change."""
     _centre_stride(model)
@@ -53,7 +53,7 @@ def look(model: Model) -> bool:
     return passed
 
 
-@subroutine
+@internal
 def _looks(model: Model) -> float:
     """What to multiply a run's tail by, to allow for all looks in a window."""
     # A window of time may run longer than usual: its further looks share a bounded part of the rate.
@@ -61,13 +61,13 @@ def _looks(model: Model) -> float:
     return _CROSSINGS * events / _LOOKS_SHARE
 
 
-@subroutine
+@internal
 def _bar(model: Model) -> float:
     """No run with a lower deviance, less its handicap, is a change."""
     return 2 * math.log(3 * _looks(model) / model.rate)
 
 
-@inner_loop
+@vector_step
 def _centre_stride(model: Model) -> None:
     probes, means, out = singles(model, PROBES), singles(model, NULL)[MEAN], singles(model, STRIDE_SUMS)
     for k in range(len(means)):
@@ -78,13 +78,13 @@ def _centre_stride(model: Model) -> None:
         out[TOTAL, k], out[SQUARED, k] = total, squares
 
 
-@inner_loop
+@vector_step
 def _may_pass(total: f32, n: f32, long_run: f32, ceiling: f32, error: f32, bar: f32) -> bool:
     """A cheap test that lets through every run whose deviance can reach `bar`. Skew adds up to 30%."""
     return f32(1.3) * total * total > bar * n * (min(long_run, ceiling * max(n, f32(BLOCK))) + error * n)
 
 
-@inner_loop
+@vector_step
 def _extend(model: Model, kind: int, bar: float) -> bool:
     """Add the stride to the runs of one kind. Returns whether any may be a change."""
     runs, stride, null = singles(model, RUNS)[3 * kind :], singles(model, STRIDE_SUMS), singles(model, NULL)

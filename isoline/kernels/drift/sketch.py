@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float32 as f32
 
 from isoline.kernels.compile.fastmath import cos_turns
-from isoline.kernels.compile.jit import inner_loop, internal, subroutine
+from isoline.kernels.compile.jit import inner_loop, internal, subroutine, vector_step
 from isoline.kernels.drift.categories import count_categories
 from isoline.kernels.drift.layout import (
     BIN_COUNT,
@@ -49,7 +49,7 @@ FARTHEST = 1e4  # Scaled values stop here, where float32 still has a phase.
 BIN_REACH = 4.0  # Half of the bins lie within this many standard deviations, and the rest cover all beyond.
 
 
-@subroutine
+@inner_loop
 def add_stride(model: Model, tally: int, first: int, rows: int) -> None:
     """Add up to STRIDE rows of the ring, from row number `first`, and leave their PROBES."""
     _scale(model, tally, first, rows)
@@ -103,7 +103,7 @@ def _scale(model: Model, tally: int, first: int, rows: int) -> None:
             doubles(model, tally + COUNTS)[0, STRANGERS] += watched < 0
 
 
-@inner_loop
+@vector_step
 def _add_waves(model: Model, tally: int, rows: int) -> None:
     """Add the rows' Fourier features. With frequencies from N(0, I/(2σ²)), distances are L₂ by Parseval."""
     z, frequencies, phases = singles(model, Z), singles(model, FREQUENCIES), singles(model, PHASES)
@@ -126,7 +126,7 @@ def _add_waves(model: Model, tally: int, rows: int) -> None:
             waves[part, k] += total
 
 
-@inner_loop
+@vector_step
 def _add_moments(model: Model, tally: int, rows: int) -> None:
     probes, moments, carry = singles(model, PROBES), doubles(model, tally + MOMENTS), singles(model, CARRY)
     count = probes.shape[1]
@@ -174,7 +174,7 @@ def end_block(model: Model) -> None:
     model.previous_rows, model.block_rows = n, 0
 
 
-@inner_loop
+@subroutine
 def empty(model: Model, tally: int) -> None:
     """Empty OPEN or LATEST."""
     for section in range(SECTIONS):

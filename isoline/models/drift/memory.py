@@ -13,13 +13,14 @@ import numpy as np
 from isoline.kernels.drift import layout
 from isoline.kernels.drift.basis import JOINT_STEPS
 from isoline.kernels.drift.frequencies import frequencies
-from isoline.kernels.drift.layout import FIT_ROWS, HEADER, LATEST_ROWS, LEARNED, NEVER, RING_ROWS
+from isoline.kernels.drift.layout import FIT_ROWS, FIXED, HEADER, LATEST_ROWS, LEARNED, NEVER, RING_ROWS
 from isoline.kernels.drift.probes import probe_rules
 from isoline.kernels.drift.reference import USUAL_WINDOW, YOUNG_WINDOWS
 from isoline.models.state import State, StateError
 
 _LEARNED = [name for name, _ in LEARNED]
 _TAKEN = HEADER.fields["taken"][1] // 8  # type: ignore[index]
+_LEARNED_WORDS = slice(len(FIXED), HEADER.itemsize // 8)
 _MOST_EVENTS = 2**53  # Reports hold counts as floats.
 
 
@@ -121,7 +122,7 @@ class Memory:
     def _reshaped(self, width: int, watched: int) -> "Memory":
         new, old = Memory(self.shape._replace(width=width, watched=watched)), self.shape.width
         if self.header["taken"] or self.header["stored"] or self.header["revision"]:
-            new.header[_LEARNED], new["clock"][:] = self.header[_LEARNED], self["clock"]
+            new._buffer[_LEARNED_WORDS], new["clock"][:] = self._buffer[_LEARNED_WORDS], self["clock"]
             new["ring"][:] = np.insert(self["ring"], [old] * (width - old), np.nan, axis=1)
             new["cyclic"][0, :old] = self["cyclic"][0]
         return new
@@ -134,7 +135,7 @@ class Memory:
         for name, (part, _) in self._plan.own.items():
             state[part.kept][name] = copy[name]
         state["open"]["ring"] = copy["ring"][copy._rows_in_use()]
-        return state | {"header": dict(zip(_LEARNED, copy.header[_LEARNED].item(), strict=True))}
+        return state | {"header": dict(zip(_LEARNED, copy.header.item()[len(FIXED) :], strict=True))}
 
     @classmethod
     def from_state(cls, shape: Shape, state: State) -> Self:

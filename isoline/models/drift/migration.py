@@ -9,7 +9,7 @@ import numpy as np
 from isoline.kernels.arrays import Floats
 from isoline.kernels.drift import layout
 from isoline.kernels.drift.categories import NO_CATEGORY
-from isoline.kernels.drift.null import calibrate
+from isoline.kernels.drift.null import derive_null
 from isoline.kernels.drift.probes import LIMIT, MISSING, PER_FEATURE
 from isoline.models.drift.feeding import Feeder, as_kernel_takes
 from isoline.models.drift.inputs import Inputs
@@ -70,7 +70,7 @@ def _reference(shape: Shape, state: State) -> Memory:
         if tally is not None:
             _copy_tally(tally, new, name)
     checked = Memory.from_state(shape, new.get_state())
-    calibrate(checked.header)
+    derive_null(checked.header)
     return checked
 
 
