@@ -106,6 +106,7 @@ class Memory:
         """A buffer at the same point of the stream, with the same sample, to be fitted to these columns."""
         new = self._reshaped(width, len(columns))
         new["columns"][0], new.header["unfitted"] = columns, len(columns) + JOINT_STEPS
+        new.header["revision"] += 1
         return new
 
     def widened(self, width: int) -> "Memory":

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Self
+from typing import Any, Self
 
 from isoline.kernels.drift import verdict
 from isoline.kernels.drift.categories import NAMED
@@ -52,6 +52,29 @@ class Window:
     seen: int  # the event that closed it: `end`, or the next one for a full window of time
     threshold: float | None = None  # the `l2` that is drift whatever the single features show
     changes: tuple[FeatureChange, ...] = ()  # after a verdict, one for each of `contributions`
+
+    def findings(self) -> dict[str, Any]:
+        """The verdict and its reasons, as the fields of a drift record."""
+        return {
+            "l2": self.l2,
+            "threshold": self.threshold,
+            "p_value": self.p_value,
+            "drift": self.drift,
+            "onset": self.onset,
+            "early": self.early,
+            "contributions": [
+                {"feature": str(name), "share": share} for name, share in self.contributions.items()
+            ],
+            "changes": [
+                asdict(change)
+                | {
+                    "feature": str(change.feature),
+                    "gained": [*map(asdict, change.gained)],
+                    "lost": [*map(asdict, change.lost)],
+                }
+                for change in self.changes
+            ],
+        }
 
     def get_state(self) -> State:
         # JSON keys are text, and a feature's name need not be.

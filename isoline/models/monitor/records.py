@@ -34,6 +34,12 @@ _NAMED = {"id": _TEXT, "key": _TEXT}
 _SPAN = {"start_n": _COUNT, "end_n": _COUNT}
 _SCORED = {**_NAMED, "time": TIME, "n": _COUNT, "score": _NUMBER, "p_value": _NUMBER}
 _SCORED |= {"alarm": _FLAG, "ready": _FLAG, "late": _FLAG}
+_SHARES = pa.list_(pa.struct({"category": _TEXT, "before": _NUMBER, "after": _NUMBER}))
+_CHANGE = pa.struct(
+    {"feature": _TEXT}
+    | {f"{what}_{when}": _NUMBER for what in ("median", "spread", "missing") for when in ("before", "after")}
+    | {"gained": _SHARES, "lost": _SHARES}
+)
 
 # Scores, alarms and predictions also have the carried columns: source, row, those under `keep`, and label.
 SCHEMAS = {
@@ -55,8 +61,12 @@ SCHEMAS = {
         | {"count": _COUNT, "peak_score": _NUMBER, "causes": CAUSES, "outcome": _TEXT}
     ),
     "drift": pa.schema(
-        {**_NAMED, "time": TIME, **_SPAN, "l2": _NUMBER, "p_value": _NUMBER, "drift": _FLAG, "early": _FLAG}
-        | {"contributions": pa.list_(pa.struct({"feature": _TEXT, "share": _NUMBER}))}
+        {**_NAMED, "time": TIME, **_SPAN, "l2": _NUMBER, "threshold": _NUMBER, "p_value": _NUMBER}
+        | {"drift": _FLAG, "onset": _FLAG, "early": _FLAG}
+        | {
+            "contributions": pa.list_(pa.struct({"feature": _TEXT, "share": _NUMBER})),
+            "changes": pa.list_(_CHANGE),
+        }
     ),
     "fits": pa.schema(
         {**_NAMED, "time": TIME, "n": _COUNT, "sigma": _NUMBER, "lam": _NUMBER, "level": _NUMBER}

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from isoline.models.events.cells import plain
+from isoline.models.drift.estimator import update_keys
+from isoline.models.drift.window import Window
 from isoline.models.frames import cause_record
 from isoline.models.monitor.key_models import KeyModels
 from isoline.models.monitor.processor import add_fit, heading_at
@@ -46,19 +47,14 @@ def run_models(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, out
 def _test_drift(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output) -> list[int]:
     """Returns the group's rows at which a drift began, in order."""
     onsets, times = [], group.rows.times
-    for k, row, window in update_keys([each.drift for each in own], group, table, own):
+    tests: list[Any] = [each.drift for each in own]
+    for k, row, window in update_keys(tests, group.rows, group.starts, learn=own[0].spec.learn):
         code, time = int(group.codes[k]), None if times is None else int(times[row])
         output.add("drift", int(group.places[row]), drift_record(table.names[code], own[k], window, time))
         output.changed.add(code)
         if window.onset:
             onsets.append(row)
     return sorted(onsets)
-
-
-def update_keys(tests: Any, group: Any, table: Any, own: Any) -> Any:
-    for k, (start, end) in enumerate(pairwise(group.starts.tolist())):
-        for window in tests[k].update_many(group.rows[start:end]):
-            yield k, start + own[k].drift_start + window.seen - int(table.n[group.places[start]]), window
 
 
 def process_keys(detectors: Any, rows: Any, starts: Any) -> Scores:
@@ -91,13 +87,8 @@ def _detect(
             output.add("alarms", place, alarm)
 
 
-def drift_record(name: StreamName, models: KeyModels, window: Any, time: int | None) -> Record:
+def drift_record(name: StreamName, models: KeyModels, window: Window, time: int | None) -> Record:
     """`time` is that of the window's last event. A full window of time has its own end."""
-    start_n, end_n = models.drift_start + int(window.start) + 1, models.drift_start + int(window.end)
-    shares = sorted(window.contributions.items(), key=lambda item: -item[1])
-    return heading_at(name, end_n, time if window.time is None else window.time) | {
-        "start_n": start_n,
-        "end_n": end_n,
-        **{name: plain(getattr(window, name)) for name in ("l2", "p_value", "drift", "early")},
-        "contributions": [{"feature": str(name), "share": plain(share)} for name, share in shares],
-    }
+    start_n, end_n = models.drift_start + window.start + 1, models.drift_start + window.end
+    heading = heading_at(name, end_n, time if window.time is None else window.time)
+    return heading | {"start_n": start_n, "end_n": end_n} | window.findings()
