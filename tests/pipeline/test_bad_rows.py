@@ -28,7 +28,7 @@ EVENTS = make_events()
         ("2024-03-01,7,1", "the header has 4 fields, but this row has 3"),
         ("2024-03-01,7,1,1,1", "the header has 4 fields, but this row has 5"),
         ('2024-03-01,"7,1,1', "a quote is opened and never closed"),
-        ("time,machine,temp,flow rate", "time: 'time' is not a time"),
+        ("s,name,°C,l/min", "time: 's' is not a time"),
     ],
 )
 @pytest.mark.parametrize("at", [1, 30, 61])
@@ -39,7 +39,7 @@ def test_a_bad_csv_row(tmp_path, line, reason, at):
     events, rejected = read(path)
     assert events == EVENTS
     assert [(r["source"], r["row"], r["reason"]) for r in rejected] == [(path, at + 3, reason)]
-    assert "7" in rejected[0]["record"] or "machine" in rejected[0]["record"]
+    assert "7" in rejected[0]["record"] or "name" in rejected[0]["record"]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,46 @@ def test_a_column_of_mixed_codes_costs_no_rows_unless_it_is_named(tmp_path):
     assert read(path) == (EVENTS, [])
     assert survey(job_for(path)).layout.left_out == {"bay": "numbers mixed with text, such as 'B7'"}
     assert [*map(len, read(path, features=["bay"]))] == [40, 20]
+
+
+def fed(lines, size):
+    """The rows and the rejected rows of a table t,x,note,y that comes in blocks of `size` lines."""
+    parser = CsvParser("", Dialect(",", None, ("t", "x", "note", "y"), 0), lambda _: True)
+    blocks = [
+        "".join(line + "\n" for line in lines[i : i + size]).encode() for i in range(0, len(lines), size)
+    ]
+    chunks = [part for block in blocks for part in parser.feed(block, is_last=block is blocks[-1])]
+    rows = {row: x for c in chunks for row, x in zip(c.rows.tolist(), c.columns["x"].tolist(), strict=True)}
+    return rows, [record["row"] for part in chunks for record in part.rejected]
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000])
+@pytest.mark.parametrize("apart", [1, 2, 5, 300])
+@pytest.mark.parametrize("note", ["ok", '"ok"', '"a, b"'])
+def test_two_stray_quotes_cost_one_row(size, apart, note):
+    lines = [f"2024-03-01,{i},{note},1" for i in range(1, 401)]
+    lines[49] = '2024-03-01,50,"cut off,1'
+    lines[49 + apart] = f'2024-03-01,{50 + apart},pipe 5",1'
+    assert fed(lines, size) == ({i: str(i) for i in range(1, 401) if i != 50}, [50])
+
+
+def test_a_stray_quote_before_a_banner_or_on_every_line_swallows_no_row():
+    rows = [f"2024-03-01,{i},ok,1" for i in range(20)]
+    found, rejected = fed(['2024-03-01,"cu', *["restarting"] * 100, *rows, '2024-03-01,20,5",1'], 1000)
+    assert ([*found.values()], rejected) == ([*map(str, range(21))], [*range(1, 102)])
+    for line in '2024-03-01,1,"a,1', '2024-03-01,1,a","b':
+        assert fed([line] * 30_000, 30_000) == ({}, [*range(1, 30_001)])
+
+
+def test_a_stray_quote_holds_back_only_a_few_rows_of_a_live_file():
+    parser = CsvParser("", Dialect(",", None, ("t", "x"), 0), lambda _: True)
+    chunks = [*parser.feed(b'1,"2\n' + b"3,4\n" * 10)]
+    assert (sum(len(part.rows) for part in chunks), parser.unfinished) == (10, b"")
+
+
+def test_text_with_line_breaks_commas_and_numbers_stays_one_field():
+    note = '"Flat 2\nSpringfield, IL, USA, 62704\nring twice"'
+    assert fed(f"2024-03-01,7,{note},1\n".splitlines() * 3, 2) == ({1: "7", 2: "7", 3: "7"}, [])
 
 
 def test_a_row_of_totals_is_no_event(tmp_path):

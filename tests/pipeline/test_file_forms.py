@@ -11,6 +11,7 @@ import pytest
 import zstandard
 
 from isoline.pipeline.errors import JobError
+from isoline.pipeline.read import chunk
 from isoline.pipeline.read.layout import Layout
 from tests.pipeline.helpers import csv_text, job_for, make_events, read, write
 
@@ -54,6 +55,8 @@ FORMS = {
     "title above semicolons": "Pumps, valves, and more\n" + csv_text(EVENTS, ";"),
     "export details": "Exported,2024-04-01\nBy,ops\n\n" + CLEAN,
     "comment": "# made by logger 2\n" + CLEAN,
+    "comments as wide as the table": "# a,b,c,d\n# e,f,g,h\n" + CLEAN,
+    "header in a comment": "# made by NumPy\n# " + CLEAN,
     "Excel's sep line": "sep=;\n" + csv_text(EVENTS, ";"),
     "empty rows": "\n" + HEADER + "\n" + "".join(LINES[:9]) + "\n  \n,,,\n" + "".join(LINES[9:]) + ",,,\n\n",
     "header case and spaces": " TIME, Machine ,temp,flow rate\n" + BODY,
@@ -307,11 +310,38 @@ def test_a_folder_of_folders_gets_a_glob_to_try(tmp_path):
         read(str(tmp_path))
 
 
-def test_joined_files_are_refused_if_the_columns_change_places(tmp_path):
-    events, rejected = read(write(tmp_path / "a.csv", CLEAN + CLEAN))
-    assert (events, len(rejected)) == (EVENTS * 2, 1)
-    with pytest.raises(JobError, match="row 62 is a header with the columns in another order"):
-        read(write(tmp_path / "a.csv", CLEAN + "time,machine,flow rate,temp\n" + BODY))
+@pytest.mark.parametrize("block_bytes", [50, 1 << 20])
+def test_joined_files_are_read_each_under_its_own_header(tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr(chunk, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(chunk, "_FIRST_BLOCK_BYTES", 1000)
+    reverse = [dict(reversed(event.items())) for event in EVENTS]
+    wider = [{"rpm": 5.0} | event for event in EVENTS]
+    path = write(tmp_path / "a.csv", CLEAN + CLEAN + csv_text(reverse) + "\n" + csv_text(wider) + CLEAN)
+    assert read(path) == (EVENTS * 3 + wider + EVENTS, [])
+    rows = [event["_row"] for event in read(path, places=True)[0]]
+    assert rows[::60] == [2, 63, 124, 186, 247]
+
+
+def test_annotations_above_each_table_are_no_rows(tmp_path):
+    def table(names, rows):
+        notes = [f"#{note}" + ",x" * names.count(",") for note in ("group", "datatype", "default")]
+        return "\r\n".join([*notes, names, *rows, "", ""])
+
+    text = table(",result,_time,_value,_field", [f",,2024-03-01T00:0{i}:00Z,{i}.5,temp" for i in range(3)])
+    text += table(",result,_time,_value,_field,site", [",,2024-03-01T00:00:00Z,7,load,north"])
+    events, rejected = read(write(tmp_path / "a.csv", text), key="_field", time="_time")
+    assert [(event["_field"], event["_value"]) for event in events] == [
+        *(("temp", value) for value in (0.5, 1.5, 2.5)),
+        ("load", 7),
+    ]
+    assert rejected == []
+
+
+def test_rows_that_resemble_comments_or_headers_are_kept(tmp_path):
+    text = "# made by logger\nmachine,x,note\n#7,1,a\n# 8,2,b\n# restarted\nnote,3,machine\n#9,warm,c\n"
+    events, rejected = read(write(tmp_path / "a.csv", text + "a,4,d\n" * 9), time=None)
+    assert [event["machine"] for event in events[:4]] == ["#7", "# 8", "note", "a"]
+    assert [record["row"] for record in rejected] == [7]
 
 
 def test_a_pattern_that_is_none_is_refused_before_any_row_is_read():

@@ -1,5 +1,6 @@
 """CSV and its relatives. Every cell stays text here; `Layout` gives the columns their types."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, pairwise
 from typing import BinaryIO
@@ -16,8 +17,10 @@ from isoline.pipeline.limits import MAX_LINE_BYTES
 from isoline.pipeline.read.chunk import Chunk, line_blocks, unreadable
 from isoline.pipeline.read.dialect import Dialect, find_dialect
 
+Misfit = pyarrow.csv.InvalidRow  # a row with another number of fields than the header
+
 _TOTALS = ("total", "totals", "grand total", "sum")
-_MAX_HEADERS = 100  # to look at in a block, since a column may also hold the names of columns
+_ENOUGH_ROWS = 8  # inside one quoted field, to be sure that its quote is a stray one
 
 
 def read_csv(file: BinaryIO, source: str, options: Source, wanted: Wanted) -> Iterator[Chunk]:
@@ -35,80 +38,101 @@ def read_csv(file: BinaryIO, source: str, options: Source, wanted: Wanted) -> It
         yield from parser.feed(block or b"", is_last=following is None)
 
 
-def _ends_in_totals(table: pa.Table) -> bool:
-    """A spreadsheet's last row of sums would otherwise be the file's greatest anomaly."""
-    if len(table) < 2:
-        return False
-    first = table.column(0)
-    is_total = (first[-1].as_py() or "").strip(" :").lower() in _TOTALS
-    return is_total and pc.sum(pc.equal(first, first[-1])).as_py() == 1
-
-
-def _fault(row: pyarrow.csv.InvalidRow) -> str:
-    lines = row.text.count("\n") + 1
-    hint = f", and spans {lines} lines: is a quote left open?" if lines > 1 else ""
-    return f"the header has {row.expected_columns} fields, but this row has {row.actual_columns}{hint}"
-
-
 class CsvParser:
-    """`row` and `unfinished` are all that it remembers between blocks."""
+    """`dialect`, `row` and `unfinished` are all that it remembers between blocks."""
 
     def __init__(self, source: str, dialect: Dialect, wanted: Wanted) -> None:
         self.source, self.dialect, self.wanted = source, dialect, wanted
         self.row = dialect.lines_before_data + 1
         self.unfinished = b""  # the start of a row whose quoted field goes on in the next block
-        # Appended to each block. It has too many fields, so it comes back as a misfit: alone, or, since it
-        # closes an open quote, at the end of the row that the block cut in two.
-        self.end_mark = '\x01"' + dialect.delimiter * len(dialect.names)
 
     def feed(self, block: bytes, is_last: bool = False) -> Iterator[Chunk]:
         """The rows that end in this block of whole lines."""
-        yield self._parse(self.unfinished + block, is_last)
-        # A quote that never closes costs its own line, not the rest of the file.
-        while self.unfinished and (is_last or len(self.unfinished) > MAX_LINE_BYTES):
-            line, rest = self.unfinished.split(b"\n", 1)
-            lost = unreadable(self.source, self.row, "a quote is opened and never closed", line)
-            self.row += 1
-            chunk = self._parse(rest, is_last)
-            chunk.rejected.insert(0, lost)
-            yield chunk
+        data, self.unfinished = self.unfinished + block, b""
+        table, misfits = self._split(data)
+        if len(table) + len(misfits) == data.count(b"\n") + 1 and not self._may_have_headings(table, misfits):
+            yield self._chunk(table, misfits, {}, is_last)
+        else:
+            yield from self._by_line([line + "\n" for line in data.decode().split("\n")], is_last)
 
-    def _parse(self, block: bytes, is_last: bool) -> Chunk:
-        table, misfits = self._split(block + self.end_mark.encode())
-        last = misfits.pop()
-        rows = np.delete(np.arange(last.number - 1), [misfit.number - 1 for misfit in misfits]) + self.row
+    def _may_have_headings(self, table: pa.Table, misfits: list[Misfit]) -> bool:
+        dialect = self.dialect
+        if dialect.comments and pc.any(pc.starts_with(table.column(0), "#")).as_py():
+            return True
+        if any(pc.any(pc.is_in(table[name], pa.array(dialect.words))).as_py() for name in dialect.words[:2]):
+            return True
+        return any(map(dialect.under, dialect.reader(misfit.text for misfit in misfits)))
+
+    def _by_line(self, lines: list[str], is_last: bool) -> Iterator[Chunk]:
+        """Take out comments, headers and stray quotes. `lines` ends in an extra one, which is empty."""
+        rows: list[str] = []
+        strays: dict[int, str] = {}
+        at = stray_end = 0
+        while at < len(lines) - 1:
+            # A quote that opens before a stray one is closed would run on to the same place.
+            reader = self.dialect.reader(
+                map(lines.__getitem__, range(at, len(lines))[: 2 if at + 1 < stray_end else None])
+            )
+            cells, end = next(reader), at + reader.line_num
+            if end > at + 1 and (
+                at + 1 < stray_end or self._is_stray(lines[at:end], end == len(lines), is_last)
+            ):
+                strays[len(rows)], stray_end, end = lines[at][:-1], max(end, stray_end), at + 1
+                rows.append("\n")
+            elif end == len(lines):
+                self.unfinished = "".join(lines[at:-1]).encode()
+            elif dialect := self.dialect.under(cells):
+                if dialect != self.dialect:
+                    yield self._chunk(*self._split("".join(rows).encode()), strays, False)
+                    self.dialect, rows, strays = dialect, [], {}
+                rows.append("\n")
+            else:
+                rows.append("".join(lines[at:end]))
+            at = end
+        yield self._chunk(*self._split("".join(rows).encode()), strays, is_last)
+
+    def _is_stray(self, lines: list[str], is_open: bool, is_last: bool) -> bool:
+        """Whether a quote that spans these lines never closes, or has swallowed rows of the table.
+
+        Rows have the header's number of fields, and numbers or times in the same column.
+        """
+        if is_open and (is_last or sum(map(len, lines)) > MAX_LINE_BYTES):
+            return True
+        enough = _ENOUGH_ROWS if is_open else min(max(len(lines) / 2, 2), _ENOUGH_ROWS)
+        numbers = Counter[int]()
+        for line in lines:
+            numbers.update(
+                self.dialect.numeric_columns(line.replace('"', "") if line.count('"') % 2 else line)
+            )
+            if max(numbers.values(), default=0) >= enough:
+                return True
+        return False
+
+    def _chunk(self, table: pa.Table, misfits: list[Misfit], strays: dict[int, str], is_last: bool) -> Chunk:
+        count, delimiter = len(table) + len(misfits) - 1, self.dialect.delimiter
+        table, rows = table[:-1], np.delete(np.arange(count), [misfit.number - 1 for misfit in misfits])
         if all(column.null_count for column in table.columns):  # Some rows may be blank.
             filled = np.logical_or.reduce([column.is_valid().to_numpy() for column in table.columns])
             table, rows = table.filter(filled), rows[filled]
-        self._refuse_another_header(table, rows)
-        rejected = [
-            unreadable(self.source, self.row + misfit.number - 1, _fault(misfit), misfit.text.encode())
-            for misfit in misfits
-            if misfit.text.replace(self.dialect.delimiter, "").strip()
-        ]
+        faults = {row: ("a quote is opened and never closed", line) for row, line in strays.items()}
+        faults |= {
+            m.number - 1: (_fault(m), m.text) for m in misfits if m.text.replace(delimiter, "").strip()
+        }
         if is_last and _ends_in_totals(table):
-            text = self.dialect.delimiter.join(cells[-1].as_py() or "" for cells in table.columns)
-            rejected.append(unreadable(self.source, int(rows[-1]), "a row of totals", text.encode()))
-            table, rows = table[:-1], rows[:-1]
-        self.row += last.number - 1
-        self.unfinished = last.text.removesuffix(self.end_mark).encode()
-        return Chunk(self.source, table_fields(table, self.wanted), rows, rejected, typed=False)
+            text = delimiter.join(cells[-1].as_py() or "" for cells in table.columns)
+            faults[rows[-1]], table, rows = ("a row of totals", text), table[:-1], rows[:-1]
+        first, self.row = self.row, self.row + count
+        rejected = [
+            unreadable(self.source, first + row, reason, text.encode())
+            for row, (reason, text) in sorted(faults.items())
+        ]
+        return Chunk(self.source, table_fields(table, self.wanted), first + rows, rejected, typed=False)
 
-    def _refuse_another_header(self, table: pa.Table, rows: np.ndarray) -> None:
-        """Where files were joined, or a logger restarted, the columns may go on in another order."""
-        names = self.dialect.names
-        for index in np.flatnonzero(pc.is_in(table.column(0), pa.array(names)))[:_MAX_HEADERS]:
-            cells = tuple((column[index].as_py() or "").strip() for column in table.columns)
-            moved = any(cell in names and cell != name for cell, name in zip(cells, names, strict=True))
-            if moved and len({*cells} & {*names}) > max(len(names) / 2, 1):
-                raise JobError(
-                    f"row {rows[index]} is a header with the columns in another order: split the file there"
-                )
-
-    def _split(self, data: bytes) -> tuple[pa.Table, list[pyarrow.csv.InvalidRow]]:
+    def _split(self, data: bytes) -> tuple[pa.Table, list[Misfit]]:
+        """With one more row, a blank one, unless an open quote swallows it."""
         misfits = []
 
-        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        def set_aside(row: Misfit) -> str:
             misfits.append(row)
             return "skip"
 
@@ -132,3 +156,18 @@ class CsvParser:
             ),
         )
         return table, misfits
+
+
+def _ends_in_totals(table: pa.Table) -> bool:
+    """A spreadsheet's last row of sums would otherwise be the file's greatest anomaly."""
+    if len(table) < 2:
+        return False
+    first = table.column(0)
+    is_total = (first[-1].as_py() or "").strip(" :").lower() in _TOTALS
+    return is_total and pc.sum(pc.equal(first, first[-1])).as_py() == 1
+
+
+def _fault(row: Misfit) -> str:
+    lines = row.text.count("\n") + 1
+    hint = f", and spans {lines} lines: is a quote left open?" if lines > 1 else ""
+    return f"the header has {row.expected_columns} fields, but this row has {row.actual_columns}{hint}"

@@ -4,17 +4,24 @@ import csv
 import re
 import tempfile
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from isoline.models import sql
 from isoline.pipeline.errors import JobError, shortened
-from isoline.pipeline.limits import MAX_COLUMNS, MAX_LINE_BYTES
+from isoline.pipeline.limits import MAX_COLUMNS
 
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 200_000
 _DECIMAL_COMMA = re.compile(r"[+-]?\d[\d. ]*(,\d+([eE][+-]?\d+)?)?")
+
+_NUMBER_OR_TIME = re.compile(r"\s*[-+(]?[$€£]?\.?\d")
+
+csv.field_size_limit(2**31 - 1)  # Isoline has its own limit on a row.
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,46 @@ class Dialect:
     escape: str | None
     names: tuple[str, ...]
     lines_before_data: int
+    comments: tuple[str, ...] = ()  # the first words of the lines above the header that start with #
+
+    @cached_property
+    def words(self) -> list[str]:
+        """The names by which a later header can be told from a row."""
+        given = (name for number, name in enumerate(self.names, 1) if name != f"column{number}")
+        return [name for name in given if not _NUMBER_OR_TIME.match(name)]
+
+    def reader(self, lines: Iterable[str]) -> Any:
+        return csv.reader(lines, delimiter=self.delimiter, escapechar=self.escape)
+
+    def numeric_columns(self, line: str) -> list[int]:
+        """Where the line has a number or a time, if it has as many fields as the header."""
+        cells = next(self.reader([line]))
+        return _numeric(cells) if len(cells) == len(self.names) else []
+
+    def under(self, cells: list[str]) -> "Dialect | None":
+        """The dialect of the rows that follow a comment or a header. None if these cells are data.
+
+        Headers come again where files were joined, a logger restarted, or an export has several tables.
+        """
+        names = [cell.strip() for cell in cells]
+        if names and _comment_mark(names) in self.comments:
+            return None if len(names) == len(self.names) and _numeric(names) else self
+        if len({*names}.intersection(self.words)) <= max(len(self.words) / 2, 1):
+            return None
+        if any(names[j] not in self.names for j in _numeric(names)):
+            return None
+        named = _distinct(names)
+        shorter, longer = sorted([named, tuple(self.names)], key=len)
+        is_same = _distinct([*shorter] + [""] * (len(longer) - len(shorter))) == longer
+        return self if is_same else replace(self, names=named)
+
+
+def _numeric(cells: list[str]) -> list[int]:
+    return [j for j, cell in enumerate(cells) if _NUMBER_OR_TIME.match(cell)]
+
+
+def _comment_mark(cells: list[str]) -> str:
+    return cells[0].partition(" ")[0] if cells[0].startswith("#") else ""
 
 
 def find_dialect(head: str, delimiter: str | None, skip_rows: int | None) -> Dialect | None:
@@ -35,13 +82,12 @@ def find_dialect(head: str, delimiter: str | None, skip_rows: int | None) -> Dia
     if max(map(filled[0].count, delimiter or ",;\t|")) >= MAX_COLUMNS:
         raise JobError(f"more than {MAX_COLUMNS:,} columns")
     mark, escape, _ = _sniff(filled, delimiter)
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
     reader = csv.reader(lines, delimiter=mark, escapechar=escape)
     rows = [([cell.strip() for cell in row], reader.line_num) for row in islice(reader, _SAMPLE_ROWS)]
     rows = [(cells, line) for cells, line in rows if any(cells)]
     if not rows:
         return None
-    table = [cells for cells, _ in rows]
+    table = _first_table([cells for cells, _ in rows])
     if delimiter is None and mark == "," and _is_one_column_of_decimal_commas(table):
         return find_dialect(head, ";", skip_rows)
     at = 0 if skip_rows is not None else _header_index(table)
@@ -50,7 +96,24 @@ def find_dialect(head: str, delimiter: str | None, skip_rows: int | None) -> Dia
         raise JobError(f"more than {MAX_COLUMNS:,} columns")
     if skip_rows is None and _is_data(names, lines[line - 1 : line + 20], mark):
         names, line = [""] * len(names), line - 1
-    return Dialect(mark, escape, _distinct(names), skipped + line)
+    comments = sorted({*map(_comment_mark, table[:at])} - {""})
+    return Dialect(
+        mark, escape, _distinct([names[0].removeprefix("# "), *names[1:]]), skipped + line, (*comments,)
+    )
+
+
+def _first_table(rows: list[list[str]]) -> list[list[str]]:
+    """Comments that follow some data may announce a table of another width."""
+    ends = (
+        i
+        for i in range(2, len(rows))
+        if _is_comment(rows[i]) and _numeric(rows[i - 1]) and not _is_comment(rows[i - 1])
+    )
+    return rows[: next(ends, None)]
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("#") and not _numeric(cells)
 
 
 def _sniff(lines: list[str], delimiter: str | None) -> tuple[str, str | None, bool]:
@@ -98,7 +161,9 @@ def _header_index(rows: list[list[str]]) -> int:
     data = rows[len(rows) // 2 :]
     width = Counter(map(len, reversed(data))).most_common(1)[0][0]
     used = [j for j in range(width) if any(j < len(row) and row[j] for row in data)]
-    for index, row in enumerate(rows):
+    # Of the lines that start with #, only the last can be the header, and only if numbers follow it.
+    first = next((index for index, row in enumerate(rows) if not _is_comment(row)), 0)
+    for index, row in islice(enumerate(rows), first - bool(first and _numeric(rows[first])), None):
         # The first column may be a data frame's index, which has no name.
         named = sum(j < len(row) and bool(row[j] or (j == 0 and len(used) == 2)) for j in used)
         if len(row) > used[-1] and 2 * named > len(used):

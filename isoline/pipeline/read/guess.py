@@ -13,7 +13,7 @@ from isoline.models.events.times import COMPACT, EPOCH, NO_TIME, parse_times
 from isoline.pipeline.errors import JobError, shortened
 
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|idx|index|uuid|serial|seq|row|pid|port|zip|mcc|code)$|^unnamed|^__index_level_)"
+    r"(?i:(^|[\W_])(id|idx|index|uuid|serial|seq|row|table|pid|port|zip|mcc|code)$|^unnamed|^__index_level_)"
     r"|[a-z]I[dD]$"
 )
 _CLOCK = re.compile(r"(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?")

@@ -104,7 +104,7 @@ class JsonLines:
 
     def _learn(self, events: list[dict[str, Any]]) -> None:
         with suppress(pa.ArrowException, OverflowError, UnicodeError):
-            fields = pa.array(events).type
+            fields = pa.infer_type(events)
             # Objects inside lists are not counted among the names.
             if len(str(fields)) < 64 * _MAX_KNOWN_FIELDS:
                 self._schema = pa.schema(fields)
