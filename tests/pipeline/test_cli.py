@@ -113,7 +113,7 @@ def test_init_writes_a_job_that_runs_and_overwrites_none():
     command("init", "my data.jsonl")
     job = load_job(Path("job.yaml"))
     assert (job.time, job.label, job.features) == ("time", "label", ("temp", "flow rate", *odd))
-    assert "# key: machine" in Path("job.yaml").read_text("utf-8")
+    assert job.key == "machine"
     assert "600 scored" in command("run", "job.yaml")
     with pytest.raises(JobError, match="File exists"):
         command("init", "a.csv")

@@ -90,7 +90,9 @@ def text_of(cells: Cells) -> pa.Array:
     if is_text(column) or (holds_numbers(kind) and not pa.types.is_floating(kind)):
         return column.cast(pa.string())
     if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):  # Python's types cannot hold them all.
-        return pa.array([cell and cell.replace(" ", "T", 1) for cell in column.cast(pa.string()).tolist()])
+        return pa.array(
+            [cell and cell.replace(" ", "T", 1) for cell in column.cast(pa.string()).tolist()], pa.string()
+        )
     return pa.array([*map(as_text, column.tolist())], pa.string())
 
 

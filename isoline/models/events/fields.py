@@ -38,10 +38,10 @@ class Fields(dict[str, Cells]):
     def __missing__(self, name: str) -> Cells:
         return pa.nulls(self.size)
 
-    def numbers(self, name: str, notation: Notation = Notation.PLAIN) -> Floats:
-        values, unusable = parse_numbers(self[name], notation)
+    def numbers(self, name: str, notation: Notation = Notation.PLAIN, unit: str = "") -> Floats:
+        values, unusable = parse_numbers(self[name], notation, unit)
         for row, cell in self._texts(name, unusable).items():
-            self.problems.setdefault(row, f"{name}: {cell!r:.80} is not a number")
+            self.problems.setdefault(row, f"{name}: {cell!r:.80} is not a number{unit and f' in {unit}'}")
         return values
 
     def times(self, name: str, zone: str, style: str | None = None) -> Integers:

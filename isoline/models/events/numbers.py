@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from isoline.kernels.arrays import Floats, Integers
 from isoline.models.events.cells import MISSING, Cells, cast, column_of, distinct, holds_numbers, is_text
+from isoline.models.events.units import is_scaled, split_unit
 
 _NUMBER_TYPES = (Real, Decimal, np.bool_)
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(MISSING, math.nan)
@@ -45,12 +46,23 @@ class Notation(Enum):
 _SIGNS = {"x": 1, "+x": 1, "-x": -1, "x-": -1, "(x)": -1}
 
 
-def read_number(cell: Any, notation: Notation = Notation.PLAIN) -> float | None:
-    """NaN for a missing value, and None for a cell that is not a number.
+def read_number(cell: Any, notation: Notation = Notation.PLAIN, unit: str = "") -> float | None:
+    """NaN for a missing value, and None for a cell that is not a number in the column's base `unit`.
 
     >>> read_number("($1,234.50)", Notation.POINT), read_number("#N/A"), read_number("warm")
     (-1234.5, nan, None)
+    >>> read_number("1.5 min", unit="s"), read_number("1.5 kB", unit="s"), read_number("1.5K")
+    (90.0, None, 1500.0)
     """
+    number = _bare_number(cell, notation)
+    if number is None and isinstance(cell, str) and (quantity := split_unit(cell)):
+        digits, base, size = quantity
+        number = _bare_number(digits, notation) if base == unit else None
+        return number and number * size
+    return None if unit and is_scaled(unit) and number and not math.isnan(number) else number
+
+
+def _bare_number(cell: Any, notation: Notation) -> float | None:
     if not isinstance(cell, str) or (notation is Notation.PLAIN and "_" not in cell):
         try:
             return float(cell)
@@ -71,17 +83,20 @@ def to_number(value: Any) -> float:
     return math.nan if number is None else number
 
 
-def parse_numbers(cells: Cells, notation: Notation = Notation.PLAIN) -> tuple[Floats, Integers]:
+def parse_numbers(
+    cells: Cells, notation: Notation = Notation.PLAIN, unit: str = ""
+) -> tuple[Floats, Integers]:
     """Floats with NaN for a missing or unusable cell, and the rows of the unusable ones."""
     with suppress(ValueError, OverflowError, struct.error):
-        return _at_once(cells, notation), np.empty(0, np.int64)
+        if not unit:
+            return _at_once(cells, notation), np.empty(0, np.int64)
     if not isinstance(cells, pa.Array):
         listed, codes = cells, np.arange(len(cells))
-    elif is_text(cells := column_of(cells)):
+    elif is_text(cells := column_of(cells)) or holds_numbers(cells.type):
         listed, codes = distinct(cells)
     else:
         return np.full(len(cells), np.nan), np.flatnonzero(cells.is_valid())
-    numbers = [read_number(cell, notation) for cell in listed]
+    numbers = [read_number(cell, notation, unit) for cell in listed]
     unusable = np.array([number is None for number in numbers], bool)
     return np.array(numbers, np.float64)[codes], np.flatnonzero(unusable[codes])
 

@@ -212,7 +212,9 @@ def _settings_as_flags() -> Iterator[None]:
     try:
         yield
     except JobError as error:
-        message = str(error).removeprefix("source.path: ").replace("output.path", "--out")
+        message = (
+            (error.with_flags or str(error)).removeprefix("source.path: ").replace("output.path", "--out")
+        )
         for name in (*(f"source.{name}" for name in _READING), "detector.alarm_rate"):
             message = message.replace(name, "--" + name.partition(".")[2].replace("_", "-"))
         raise JobError(

@@ -8,9 +8,12 @@ from typing import Any
 import pyarrow.compute as pc
 import yaml
 
+from isoline.models.events.times import parse_times
 from isoline.pipeline.errors import shortened
 from isoline.pipeline.job.loading import make_job
-from isoline.pipeline.read.survey import Survey, survey
+from isoline.pipeline.read.guess import naming_columns
+from isoline.pipeline.read.mixed_series import separating_columns, take_turns
+from isoline.pipeline.read.survey import Survey, look_at
 
 _TEMPLATE = """\
 # yaml-language-server: $schema={schema}
@@ -20,7 +23,7 @@ _TEMPLATE = """\
 source:
 {source}
 
-# One model for each value of this column.
+# One model for each value of this column, or of these columns.
 {key}
 
 # Events are taken in the order of this column; without it, in file order.
@@ -54,7 +57,7 @@ output:
 
 def starter_job(source: dict[str, Any]) -> str:
     """The text of a job for this `source` section."""
-    found = survey(make_job({"source": source}))
+    found = look_at(make_job({"source": source}))
     layout = found.layout
     parts = {name: "time" for name, reason in layout.left_out.items() if reason == "times"} | found.doubts
     time, label = (next((name for name in parts if parts[name] == part), None) for part in ("time", "label"))
@@ -63,23 +66,49 @@ def starter_job(source: dict[str, Any]) -> str:
         features or [name for name in layout.features if name not in (time, label)] or [*layout.features]
     )
     time, label = (None if name in features else name for name in (time, label))
-    survey(make_job({"source": source, "time": time, "label": label, "features": features}))
+    key = _key(
+        found, look_at(make_job({"source": source, "time": time, "label": label, "features": features}))
+    )
     unused = {name: f"looks like a {part}".replace("a id", "an id") for name, part in found.doubts.items()}
     unused = {
-        name: why for name, why in (unused | layout.left_out).items() if name not in (time, label, *features)
+        name: why
+        for name, why in (unused | layout.left_out).items()
+        if name not in (time, label, *key, *features)
     }
     return _TEMPLATE.format(
         schema=resources.files("isoline") / "job.schema.json",
         source="\n".join(f"  {name}: {_scalar(value)}" for name, value in source.items()),
-        key=f"# key: {_scalar(next(_possible_keys(found, unused), 'machine'))}",
+        key=f"key: {_names(key)}"
+        if key
+        else f"# key: {_scalar(next(_possible_keys(found, unused), 'machine'))}",
         time=f"time: {_scalar(time)}" if time else "# time: timestamp",
         label=f"label: {_scalar(label)}" if label else "# label: anomaly",
         features="\n".join(
             [f"  - {_scalar(name)}" for name in features]
             + [f"  # - {_scalar(name)}  # {shortened(why, 80)}" for name, why in unused.items()]
         ),
-        keep=f"[{_scalar(next(iter(unused), 'order_id'))}]",
+        keep=_names([next(iter(unused), "order_id")]),
     )
+
+
+def _key(untimed: Survey, timed: Survey) -> list[str]:
+    """The columns that tell the file's series apart, in the file's order."""
+    layout, cells = timed.layout, untimed.sample.cells
+    key = separating_columns(timed.parts, timed.source, layout)
+    unused = {name: cells[name] for name in layout.left_out if name in cells}
+    if layout.spec.time in cells:
+        times = parse_times(cells[layout.spec.time], "UTC", layout.time_style)
+        whole = {name: column for name, column in unused.items() if len(column) == len(times)}
+        for name in naming_columns(whole, layout.notation):
+            if name not in key and take_turns(
+                times, [whole[each] for each in key if each in whole], whole[name]
+            ):
+                key.append(name)
+    return sorted(key, key=[*layout.left_out].index)
+
+
+def _names(names: list[str]) -> str:
+    return f"[{', '.join(map(_scalar, names))}]"
 
 
 def _possible_keys(found: Survey, unused: Iterable[str]) -> Iterator[str]:

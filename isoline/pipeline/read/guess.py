@@ -10,12 +10,14 @@ import pyarrow.compute as pc
 from isoline.models.events.cells import MISSING, Cells, as_text, holds_numbers, is_text
 from isoline.models.events.numbers import Notation, parse_numbers
 from isoline.models.events.times import COMPACT, EPOCH, NO_TIME, parse_times
+from isoline.models.events.units import split_unit, units_of
 from isoline.pipeline.errors import JobError, shortened
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|index|uuid|serial|seq|row|table|pid|port|zip|mcc|code)$|^unnamed|^__index_level_)"
     r"|[a-z]I[dD]$"
 )
+_TIME_NAME = re.compile(r"(?i)time|date|epoch|clock|^ts?$|_(ts|at)$")
 _CLOCK = re.compile(r"(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?")
 _LABEL_NAME = re.compile(r"(?i)(^|[\W_])(label|anomaly|anomalous|outlier|target|class|fraud|changepoint)$")
 _SPREADSHEET_DAYS = (20_000, 70_000)  # 1954 to 2091
@@ -27,6 +29,18 @@ def values_of(column: pa.Array) -> pa.Array:
         column = pc.utf8_trim_whitespace(column)
         column = column.filter(pc.invert(pc.is_in(pc.utf8_lower(column), pa.array(MISSING))))
     return column.drop_null()
+
+
+def without_units(column: pa.Array) -> tuple[pa.Array, list[str]]:
+    """The column's cells without their units, and the bases of those."""
+    values = values_of(column)
+    has_letters = (
+        is_text(values) and pc.any(pc.match_substring_regex(values, r"\d\s*[^\d\s.,:+-]\D*[23]?\D*$")).as_py()
+    )
+    if not (has_letters and (units := units_of(values.tolist()))):
+        return column, []
+    parts = ((cell, split_unit(cell)) for cell in values.tolist())
+    return pa.array([part[0] if part and part[1] in units else cell for cell, part in parts]), units
 
 
 def number_notations(columns: Mapping[str, pa.Array]) -> tuple[Notation, dict[str, Notation]]:
@@ -97,11 +111,12 @@ def doubtful_part(name: str, column: pa.Array, notation: Notation) -> str | None
         return None
     steps = np.diff(values)
     whole = bool((values == np.round(values)).all())
-    if (steps >= 0).all() and 2 * np.count_nonzero(steps) > len(steps):
-        if any(1e9 * unit < values[0] < 4e9 * unit for unit in (1, 1e3, 1e6, 1e9)):
-            return "time"
-        if whole or np.allclose(steps, steps[0], rtol=0.01, atol=0):
-            return "counter"
+    is_rising = (steps >= 0).all() and 2 * np.count_nonzero(steps) > len(steps)
+    is_epoch = any(1e9 * unit < np.median(values) < 4e9 * unit for unit in (1, 1e3, 1e6, 1e9))
+    if is_epoch and (is_rising or _TIME_NAME.search(name)):
+        return "time"
+    if is_rising and (whole or np.allclose(steps, steps[0], rtol=0.01, atol=0)):
+        return "counter"
     padded = is_text(column) and pc.any(pc.match_substring_regex(column, r"^0\d+$")).as_py()
     as_long_as_a_card_number = values.min() > 1e14
     if whole and (padded or as_long_as_a_card_number or _ID_NAME.search(name)):
@@ -109,6 +124,18 @@ def doubtful_part(name: str, column: pa.Array, notation: Notation) -> str | None
     if whole and _LABEL_NAME.search(name) and len(np.unique(values)) <= 10:
         return "label"
     return None
+
+
+def naming_columns(columns: Mapping[str, pa.Array], notation: Notation) -> list[str]:
+    """Those that may name a series: first the ones of text, then numbers that seem to be ids."""
+    texts, ids = [], []
+    for name, column in columns.items():
+        values = values_of(column)
+        if doubtful_part(name, values, notation) == "id":
+            ids.append(name)
+        elif is_text(values) and why_not_numbers(without_units(values)[0], notation) not in (None, "times"):
+            texts += [] if _CLOCK.fullmatch(values[0].as_py()) else [name]
+    return texts + ids
 
 
 def time_style(

@@ -44,6 +44,7 @@ class Layout:
     notation: Notation = Notation.PLAIN
     time_style: str | None = None
     numeric: dict[str, Notation] = field(default_factory=dict)  # where text that is no number is a fault
+    units: dict[str, str] = field(default_factory=dict)  # the base units of columns whose cells have one
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
     undecided: tuple[str, ...] = ()  # empty in the sample
     carry_as_text: bool = False  # for an output whose columns need one type each
@@ -93,19 +94,20 @@ class Layout:
             return False
         return not self.is_ignored(name)
 
-    def events(self, chunk: Chunk, is_numeric: Mapping[str, bool] | None = None) -> Decoded:
+    def events(self, chunk: Chunk, units: Mapping[str, str | None] | None = None) -> Decoded:
         """Typed columns under the job's names, with `_source` and `_row`, and the rejected rows.
 
-        `is_numeric` says, of columns that no sample has settled, whether their text may be read as numbers.
+        `units` has, for columns that no sample has settled, the unit of numbers in their text: "" for plain
+        numbers, and None if the text is no numbers.
         """
-        fields, quoted = Fields({}, len(chunk.rows)), set()
+        fields, unit = Fields({}, len(chunk.rows)), dict[str, str | None](self.units)
         for raw, cells in chunk.columns.items():
             name = self.name_of(raw)
             fields[name] = merged(fields[name], cells) if name in fields else cells
-            if not chunk.typed or (is_numeric or {}).get(raw):
-                quoted.add(name)
+            if unit.get(name) is None:
+                unit[name] = (units or {}).get(raw) if chunk.typed else ""
         order = dict.fromkeys([*self.named, *self.numeric, *fields])
-        typed = {name: self._typed(name, fields, name in quoted) for name in order if name in fields}
+        typed = {name: self._typed(name, fields, unit[name]) for name in order if name in fields}
         source = pa.DictionaryArray.from_arrays(np.zeros(fields.size, np.int32), [chunk.source])
         fields |= (place := {SOURCE: source, ROW: pa.array(chunk.rows)})
         batch = pa.record_batch({name: cells for name, cells in typed.items() if cells is not None} | place)
@@ -113,18 +115,19 @@ class Layout:
             return batch, chunk.rejected
         return batch.take(fields.usable()), sorted(chunk.rejected + fields.rejected(), key=itemgetter("row"))
 
-    def _typed(self, name: str, fields: Fields, quoted: bool) -> pa.Array | None:
+    def _typed(self, name: str, fields: Fields, unit: str | None) -> pa.Array | None:
         spec, cells = self.spec, fields[name]
         if name in spec.key_columns or name in spec.context.categorical:
             return text_of(cells)
         if name == spec.time:
             return pa.array(fields.times(name, spec.context.timezone, self.time_style), TIME)
         if name in self.numeric or name in (spec.features or ()):
-            return pa.array(fields.numbers(name, self.numeric.get(name, self.notation)), from_pandas=True)
+            notation = self.numeric.get(name, self.notation)
+            return pa.array(fields.numbers(name, notation, unit or ""), from_pandas=True)
         if name == spec.label or name in spec.keep:
             kind = (column := column_of(cells)).type
             stays = holds_numbers(kind) and not pa.types.is_decimal(kind) and not self.carry_as_text
             return column if stays else text_of(column)
         # No sample has shown what this column is: its numbers count, and its other cells do not.
-        numbers = parse_numbers(cells, self.notation)[0] if quoted else numbers_among(cells)
+        numbers = numbers_among(cells) if unit is None else parse_numbers(cells, self.notation, unit)[0]
         return None if numbers is None or np.isnan(numbers).all() else pa.array(numbers, from_pandas=True)

@@ -1,6 +1,7 @@
 """A look at the start of a job's files, which settles what each column is before any worker reads them."""
 
 import difflib
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -17,7 +18,10 @@ from isoline.pipeline.read import guess
 from isoline.pipeline.read.datasets import TARGET, target_is_a_class
 from isoline.pipeline.read.files import Part, find_parts, read_part
 from isoline.pipeline.read.layout import Layout, folded
+from isoline.pipeline.read.mixed_series import separating_columns
 from isoline.pipeline.read.sample import FirstRows, take_sample
+
+_MIXED_UNITS = "in units that cannot be converted"
 
 
 @dataclass
@@ -30,6 +34,17 @@ class Survey:
 
 
 def survey(job: Job, parts: list[Part] | None = None) -> Survey:
+    """Raises `JobError` if the files do not suit the job, or if it would lose a column or mix up series."""
+    found = look_at(job, parts)
+    for name, reason in found.layout.left_out.items():
+        if reason.startswith(_MIXED_UNITS):
+            raise JobError(f"'{shortened(name)}' is {reason}: write it in one, or list it under ignore")
+    if names := separating_columns(found.parts, job.source, found.layout):
+        raise _mixed_series(job.key_columns, names)
+    return found
+
+
+def look_at(job: Job, parts: list[Part] | None = None, needs_time: bool = True) -> Survey:
     """Raises `JobError` if the files are missing, are ambiguous, or lack a column that the job names."""
     source, layout = job.source, Layout.of(job)
     parts = parts or find_parts(source)
@@ -37,12 +52,13 @@ def survey(job: Job, parts: list[Part] | None = None) -> Survey:
     if source.dataset and unclaimed and target_is_a_class(source.dataset):
         layout = _with_spec(layout, label=TARGET)
     sample = take_sample(parts, source, layout)
-    layout = _with_spec(layout, keep=_with_nested(layout.spec.keep, sample.names))
+    time = layout.spec.time if needs_time or layout.spec.time in sample.names else None
+    layout = _with_spec(layout, time=time, keep=_with_nested(layout.spec.keep, sample.names))
     _check_names(layout, sample, parts, source)
     layout = _with_columns(layout, sample, source.decimal is None)
     _check_features(layout, sample, parts[0])
-    _check_directions(job, layout)
-    if (time := layout.spec.time) in sample.cells:
+    _check_feature_options(job, layout)
+    if time in sample.cells:
         further, typed = _cells_of(time, parts, source, layout), all(part.format != "csv" for part in parts)
         style = guess.time_style(time, sample.cells[time], source.time_format, further, typed)
         layout = replace(layout, time_style=style)
@@ -55,6 +71,20 @@ def unopened(job: Job) -> Survey:
     """What is known without a look at the input, as for a stream."""
     parts = [Part(path, job.source.format or "csv") for path in job.source.path or ()]
     return Survey(job.source, parts, Layout.of(job), FirstRows([], {}, {}), {})
+
+
+def _mixed_series(key: tuple[str, ...], names: list[str]) -> JobError:
+    shared = "a key and a time" if key else "a time"
+    fault = (
+        f"rows that share {shared} differ in {listed(names)}, so several series would be mixed in one model"
+    )
+    ways = "{}. For a model of each, {}. To mix them all the same, {}"
+    flags = " ".join(f"--key {shlex.quote(shortened(name))}" for name in (*key, *names))
+    ignored = shlex.quote(",".join(map(shortened, names)))
+    return JobError(
+        ways.format(fault, f"set key: [{listed([*key, *names])}]", f"set ignore: [{listed(names)}]"),
+        with_flags=ways.format(fault, f"use {flags}", f"add --ignore {ignored}"),
+    )
 
 
 def _with_spec(layout: Layout, **changes: Any) -> Layout:
@@ -116,11 +146,16 @@ def _with_columns(layout: Layout, sample: FirstRows, find_notation: bool) -> Lay
                 "ignored" if layout.is_ignored(name) or not spec.features else "not under features"
             )
     _check_width(candidates, layout)
+    units = {}
+    for name, cells in candidates.items():
+        candidates[name], units[name] = guess.without_units(cells)
     usual, notations = guess.number_notations(candidates) if find_notation else (layout.notation, {})
     numeric, undecided = {}, []
     for name, cells in candidates.items():
         notation = notations.get(name, usual)
         reason = guess.why_not_numbers(cells, notation, named=name in features)
+        if not reason and len(units[name]) > 1:
+            reason = f"{_MIXED_UNITS} ({listed(units[name])})"
         if reason and name in features:
             raise JobError(
                 f"features: '{shortened(name)}' is {reason}: take it out, or list it under categorical"
@@ -133,7 +168,8 @@ def _with_columns(layout: Layout, sample: FirstRows, find_notation: bool) -> Lay
             undecided.append(name)
     if spec.label in sample.cells and _is_numeric_label(sample.cells[spec.label], usual):
         numeric[spec.label] = usual
-    return replace(layout, notation=usual, numeric=numeric, left_out=left_out, undecided=tuple(undecided))
+    layout = replace(layout, notation=usual, numeric=numeric, left_out=left_out, undecided=tuple(undecided))
+    return replace(layout, units={name: units[name][0] for name in numeric if units.get(name)})
 
 
 def _check_width(columns: dict[str, pa.Array], layout: Layout) -> None:
@@ -163,12 +199,14 @@ def _check_features(layout: Layout, sample: FirstRows, part: Part) -> None:
         )
 
 
-def _check_directions(job: Job, layout: Layout) -> None:
+def _check_feature_options(job: Job, layout: Layout) -> None:
     features = (*(job.features or layout.features), *layout.undecided)
-    for name in job.detector.direction or ():
-        if name not in features:
-            advice = did_you_mean(str(name), features)
-            raise JobError(f"detector.direction: {name!r:.60} is not a feature; {advice}")
+    for option in "direction", "min_change":
+        by_feature = getattr(job.detector, option, None)
+        for name in by_feature if isinstance(by_feature, dict) else ():
+            if name not in features:
+                advice = did_you_mean(str(name), features)
+                raise JobError(f"detector.{option}: {name!r:.60} is not a feature; {advice}")
 
 
 def _doubts(layout: Layout, sample: FirstRows) -> dict[str, str]:

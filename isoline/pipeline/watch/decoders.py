@@ -19,12 +19,14 @@ class Decoder:
     def __init__(self, job: Job, is_csv: bool, state: State | None) -> None:
         self.layout, self.doubts = Layout.of(job), dict[str, str]()
         self._job, state = job, state or {}
-        self._json = None if is_csv else JsonDecoder(self.layout, state.get("fields", ()))
+        # Format 1 has no units: it says only whether each field's text is numbers.
+        units = state.get("units") or [(name, "" if flag else None) for name, flag in state.get("fields", ())]
+        self._json = None if is_csv else JsonDecoder(self.layout, units)
         self._parser: CsvParser | None = None
         self._head: bytes = state.get("head", b"")
         self._sample: bytes = state.get("sample", b"")
         if self._sample:
-            self._survey(state["source"])
+            self._survey(state["source"], is_new=False)
         if "dialect" in state:
             self._parser = CsvParser(state["source"], Dialect(*state["dialect"]), self.layout.wanted)
             self._parser.row, self._parser.unfinished = state["row"], state["unfinished"]
@@ -50,7 +52,7 @@ class Decoder:
 
     def get_state(self) -> State:
         if self._json is not None:
-            return {"fields": [*self._json.is_numeric.items()]}
+            return {"units": [*self._json.units.items()]}
         source = self._parser.source if self._parser else ""
         state: State = {"head": self._head, "sample": self._sample, "source": source}
         if parser := self._parser:
@@ -68,17 +70,17 @@ class Decoder:
             return b""
         if not self._sample:
             self._sample = head[: head.find(b"\n", _SAMPLE_BYTES) + 1 or None]
-            self._survey(lines.source)
+            self._survey(lines.source, is_new=True)
         self._parser, self._head = CsvParser(lines.source, dialect, self.layout.wanted), b""
         return data
 
-    def _survey(self, name: str) -> None:
+    def _survey(self, name: str, is_new: bool) -> None:
         """Settle the columns as `run` would. The sample is kept, so that a restart settles them alike."""
         from isoline.pipeline.read.files import Part
-        from isoline.pipeline.read.survey import survey
+        from isoline.pipeline.read.survey import look_at, survey
 
         source = self._job.source.model_copy(update={"encoding": "utf-8"})
-        found = survey(
+        found = (survey if is_new else look_at)(
             self._job.model_copy(update={"source": source}), [Part(name, "csv", content=self._sample)]
         )
         self.layout, self.doubts = found.layout, found.doubts
