@@ -30,9 +30,11 @@ def plain_records(events, **spec):
     from isoline import StreamMonitor
 
     monitor = StreamMonitor(**spec)
-    results = monitor.process(events)
-    results.incidents.extend(monitor.finish().incidents)
-    return {kind: getattr(results, kind) for kind in KINDS}
+    return records_of(monitor.process(events), monitor.finish())
+
+
+def records_of(*results):
+    return {kind: [record for each in results for record in getattr(each, kind)] for kind in KINDS}
 
 
 def assert_same_records(actual, expected, kinds=KINDS):

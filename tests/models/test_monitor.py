@@ -68,7 +68,8 @@ def test_records_do_not_depend_on_cuts_or_restores(more):
             large = monitor.large_bytes()
         monitor = KeyMonitor.restore(spec, KeyMonitor.state_from_parts(monitor.small_bytes(), large))
         revision = monitor.revision
-    records["incidents"] += monitor.finish().records["incidents"]
+    for kind, record in monitor.finish().tagged():
+        records[kind].append(record)
     assert any(record["drift"] for record in records["drift"])
     assert_same_records(records, plain_records(events, **SPEC | more))
 

@@ -12,17 +12,21 @@ from hypothesis import strategies as st
 
 from isoline import LevelSetDetector, StreamMonitor
 from isoline.models.state import StateError, pack, unpack
-from tests.models.streams import KINDS, SPEC, START, assert_same_records, machine_events, plain_records
+from tests.models.streams import (
+    KINDS,
+    SPEC,
+    START,
+    assert_same_records,
+    machine_events,
+    plain_records,
+    records_of,
+)
 
 FORMAT_1 = Path(__file__).parents[1] / "saved" / "v1" / "models"
 
 
 def noise(rows, seed=0):
     return pd.DataFrame(np.random.default_rng(seed).normal(size=(rows, 2)), columns=["a", "b"])
-
-
-def records_of(*results):
-    return {kind: [record for each in results for record in getattr(each, kind)] for kind in KINDS}
 
 
 @settings(max_examples=8, deadline=None, derandomize=True)
@@ -139,3 +143,19 @@ def test_drift_alone_against_a_reference_with_no_time(as_file, tmp_path):
     assert not results.drift[0]["drift"] and results.drift[-1]["drift"]
     assert results.drift[-1]["contributions"][0]["feature"] == "b"
     assert not results.alarms and not results.fits
+
+
+def test_the_last_drift_window_is_tested_once_at_the_end():
+    monitor = StreamMonitor(time="t", drift={"window": "1d", "reference": noise(3000)})
+    assert not monitor.process(noise(100, seed=1).assign(t=START + np.arange(100))).drift
+    [window] = monitor.finish().drift
+    assert (window["start_n"], window["end_n"], window["time"]) == (1, 100, "2023-11-15T00:00:00.000000Z")
+    assert not monitor.finish().drift
+
+
+def test_one_time_in_the_future_does_not_stop_windows_of_time():
+    monitor, times = StreamMonitor(time="t", drift={"window": "1d"}), START + 300 * np.arange(288 * 10)
+    times[1000] += 86_400 * 3650
+    events = noise(len(times)).assign(t=times)
+    parts = [monitor.process(events[start:end]) for start, end in ((0, 1001), (1001, None))]
+    assert len(parts[1].drift) >= 6 and not any(score["late"] for score in parts[1].scores)

@@ -4,9 +4,12 @@ Many keys never get more than a few events, about which no model could say anyth
 wait here, and its models are made only when more come.
 """
 
+from functools import cached_property
+from threading import Lock
 from typing import Any, Self
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from isoline.models.detector.estimator import LevelSetDetector
 from isoline.models.drift.estimator import L2Drift
@@ -27,13 +30,14 @@ _SHARED_CONTEXT = ("seasonality", "timezone", "categorical")
 class KeyModels:
     """Until `make` is called, `waiting` is a list and the models are None."""
 
-    __slots__ = ("detector", "drift", "drift_start", "spec", "waiting", "waiting_rows")
+    __slots__ = ("detector", "drift", "drift_start", "has_drifted", "spec", "waiting", "waiting_rows")
 
     def __init__(self, spec: MonitorSpec) -> None:
         self.spec = spec
         self.detector: LevelSetDetector | None = None
         self.drift: L2Drift | None = None
         self.drift_start = 0  # the key's events before the drift test's first
+        self.has_drifted = False  # since the detector last had the chance to adapt
         self.waiting: list[Rows] | None = []
         self.waiting_rows = 0
 
@@ -41,7 +45,7 @@ class KeyModels:
     def nbytes(self) -> int:
         if self.waiting is not None:
             return sum(_WAITING_BYTES + rows.values.nbytes + 8 * len(rows.names) for rows in self.waiting)
-        return sum(model_bytes(model) for model in (self.detector, self.drift) if model is not None)
+        return (model_bytes(self.detector) if self.detector else 0) + (self.drift.nbytes if self.drift else 0)
 
     def hold(self, rows: Rows, start: int, end: int) -> bool:
         """Keep a copy of these rows for later, or make the models if they would be too many."""
@@ -65,8 +69,13 @@ class KeyModels:
         if rows is not None and self.drift is not None:
             self.drift.update_many(rows)
 
+    def adapt_if_drifted(self) -> None:
+        if self.has_drifted and self.detector is not None:
+            self.detector.adapt()
+        self.has_drifted = False
+
     def add_state(self, state: State) -> None:
-        state["drift_start"] = self.drift_start
+        state |= {"drift_start": self.drift_start, "has_drifted": self.has_drifted}
         if self.waiting is not None:
             rows = self._joined() if self.waiting else Rows((), np.empty((0, 0)))
             state["waiting"] = {"names": rows.names, "values": rows.values, "times": rows.times}
@@ -84,6 +93,7 @@ class KeyModels:
                 self.waiting, self.waiting_rows = [rows], len(rows)
             return self
         self.waiting, self.drift_start = None, seen
+        self.has_drifted = state.get("has_drifted") is True
         if spec.detector is not None and "detector" in state:
             saved = model_state(state, "detector")
             wanted = {name: value for name, value in spec.detector if name in RETUNABLE}
@@ -104,14 +114,28 @@ class KeyModels:
         if self.detector is None and spec.detector is not None:
             self.detector = LevelSetDetector(**dict(spec.detector) | {"time": spec.time})
         if self.drift is None and spec.drift is not None:
-            context = {name: getattr(spec.context, name) for name in _SHARED_CONTEXT}
-            own = {name: getattr(spec.drift, name) for name in DriftOptions.model_fields}
-            self.drift = L2Drift(**own, **context, time=spec.time)
+            self.drift = _templates(spec).drift.blank()
 
     def _joined(self) -> Rows:
         assert self.waiting
         self.waiting = [join([Block(rows, {}) for rows in self.waiting]).rows]
         return self.waiting[0]
+
+
+class _Templates:
+    """A model of each kind to copy, so that the options are checked once and not for every key."""
+
+    def __init__(self, spec: MonitorSpec) -> None:
+        self.spec = spec  # While it is held, no other spec can have its id.
+
+    @cached_property
+    def drift(self) -> L2Drift:
+        context = {name: getattr(self.spec.context, name) for name in _SHARED_CONTEXT}
+        own = {name: getattr(self.spec.drift, name) for name in DriftOptions.model_fields}
+        return L2Drift(**own, **context, time=self.spec.time)
+
+
+_templates = cached(LRUCache(16), key=id, lock=Lock())(_Templates)
 
 
 def _checked_rows(names: Any, values: Any, times: Any, categories: Any) -> Rows:

@@ -74,6 +74,11 @@ class KeyMonitor(SilenceProcessor):
         closed = [*map(self._incident_record, self._tracker.close())] if self._tracker else []
         self._tracker = None
         records = {"incidents": closed + super().finish(coverage).records["incidents"]}
+        if (drift := self._models.drift) is not None:
+            records["drift"] = [
+                steps.drift_record(self.name, self._models, window, self.last_time)
+                for window in drift.finish(learn=self.spec.learn)
+            ]
         if self._trial is not None:
             records["trials"], self._trial = [self._trial.record(self.key)], None
         return Output(records=records)

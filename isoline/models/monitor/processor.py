@@ -132,6 +132,12 @@ class KeyProcessor(Saveable):
         return int.from_bytes(self._progress[:8], "little")
 
     @property
+    def last_time(self) -> int | None:
+        """The time of the latest event, if events have one."""
+        last = self._progress_record()["last"]
+        return int(last["time"]) if last["n"] else None
+
+    @property
     def revision(self) -> Any:
         """Changes whenever `get_state()["fitted"]` does."""
         raise NotImplementedError

@@ -36,17 +36,20 @@ class KeyGroup:
 
     def part(self, chosen: Sequence[int] | Integers) -> "KeyGroup":
         """The keys at these positions, which must be in order."""
-        is_chosen, sizes = np.zeros(len(self.codes), bool), np.diff(self.starts)
+        is_chosen = np.zeros(len(self.codes), bool)
         is_chosen[chosen] = True
-        picked = np.flatnonzero(np.repeat(is_chosen, sizes))
-        starts = np.append(0, np.cumsum(sizes[is_chosen]))
-        return KeyGroup(self.codes[is_chosen], starts, _taken(self.rows, picked), self.places[picked])
+        return self._take(np.flatnonzero(np.repeat(is_chosen, np.diff(self.starts))))
 
-    def between(self, start: int, end: int) -> "KeyGroup":
-        """These rows, and the keys that have some of them."""
-        first, last = self.starts.searchsorted([start, end - 1], "right") - 1
-        starts = np.clip(self.starts[first : last + 2], start, end) - start
-        return KeyGroup(self.codes[first : last + 1], starts, self.rows[start:end], self.places[start:end])
+    def pieces(self, numbers: Integers) -> Iterator["KeyGroup"]:
+        """The rows that have the number 0, then those with 1, and so on. None may be skipped."""
+        if not numbers.any():
+            return iter([self])
+        ends = np.cumsum(np.bincount(numbers))
+        return map(self._take, np.split(np.argsort(numbers, kind="stable"), ends[:-1]))
+
+    def _take(self, picked: Integers) -> "KeyGroup":
+        codes = self.codes[self.starts.searchsorted(picked, "right") - 1]
+        return _group(self.rows.names, _taken(self.rows, picked), codes, self.places[picked])
 
 
 def by_features(features: list[Names]) -> dict[Names, Integers]:

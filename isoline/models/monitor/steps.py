@@ -1,4 +1,4 @@
-"""A group of keys' rows through their drift tests and detectors, each in one call."""
+"""A group of keys' rows through their detectors and drift tests, each in one call."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from isoline.kernels.arrays import Floats
 from isoline.models.drift.estimator import update_keys
 from isoline.models.drift.window import Window
 from isoline.models.frames import cause_record
@@ -17,6 +18,7 @@ from isoline.models.monitor.spec import MonitorSpec
 from isoline.models.results import Scores
 
 _ANSWERS = ("score", "p_value", "alarm", "ready")
+_ADAPT_EVERY = 32
 
 
 def run_models(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output) -> None:
@@ -29,32 +31,30 @@ def run_models(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, out
                 return
             others = np.delete(np.arange(len(own)), held)
             group, own = group.part(others), [own[k] for k in others.tolist()]
-    spec = own[0].spec
-    onsets = [] if spec.drift is None else _test_drift(own, group, table, output)
-    if spec.on_drift == "adapt" and onsets:
-        models: dict[int, Any] = dict(zip(group.codes.tolist(), own, strict=True))
-        # A detector adapts once it has seen the row that brought the verdict.
-        for start, end in pairwise([0, *(row + 1 for row in onsets), len(group.rows)]):
-            if start:
-                models[table.codes[group.places[start - 1]]].detector.adapt()
-            if end > start:
-                part = group.between(start, end)
-                _detect(spec, [models[code] for code in part.codes.tolist()], part, table, output)
-    elif spec.detector is not None:
-        _detect(spec, own, group, table, output)
+    if own[0].spec.on_drift == "report":
+        _run(own, group, table, output)
+        return
+    # Each model depends on the other. They meet at fixed counts, so that it does not matter where blocks end.
+    by_code, n = dict(zip(group.codes.tolist(), own, strict=True)), table.n[group.places]
+    firsts = np.repeat(n[group.starts[:-1]], np.diff(group.starts))
+    for piece in group.pieces((n - 1) // _ADAPT_EVERY - (firsts - 1) // _ADAPT_EVERY):
+        models = [by_code[code] for code in piece.codes.tolist()]
+        _run(models, piece, table, output)
+        for k in np.flatnonzero(table.n[piece.places[piece.starts[1:] - 1]] % _ADAPT_EVERY == 0).tolist():
+            models[k].adapt_if_drifted()
 
 
-def _test_drift(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output) -> list[int]:
-    """Returns the group's rows at which a drift began, in order."""
-    onsets, times = [], group.rows.times
+def _run(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output) -> None:
+    spec, times = own[0].spec, group.rows.times
+    cycles = None if spec.detector is None else _detect(spec, own, group, table, output)
+    if spec.drift is None:
+        return
     tests: list[Any] = [each.drift for each in own]
-    for k, row, window in update_keys(tests, group.rows, group.starts, learn=own[0].spec.learn):
+    for k, row, window in update_keys(tests, group.rows, group.starts, cycles, spec.learn):
         code, time = int(group.codes[k]), None if times is None else int(times[row])
         output.add("drift", int(group.places[row]), drift_record(table.names[code], own[k], window, time))
         output.changed.add(code)
-        if window.onset:
-            onsets.append(row)
-    return sorted(onsets)
+        own[k].has_drifted |= window.onset and spec.on_drift == "adapt"
 
 
 def process_keys(detectors: Any, rows: Any, starts: Any) -> Scores:
@@ -73,7 +73,8 @@ def process_keys(detectors: Any, rows: Any, starts: Any) -> Scores:
 
 def _detect(
     spec: MonitorSpec, own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output
-) -> None:
+) -> Floats | None:
+    """Returns the periodic part of the rows' values, so that the drift tests compare like with like."""
     scores = process_keys([each.detector for each in own], group.rows, group.starts)
     for name in _ANSWERS:
         table.answers[name][group.places] = getattr(scores, name)
@@ -85,10 +86,11 @@ def _detect(
         for row, place, alarm in zip(rows.tolist(), places.tolist(), table.to_records(places), strict=True):
             alarm["causes"] = [*map(cause_record, scores.explanations[row])]
             output.add("alarms", place, alarm)
+    return getattr(scores, "cycles", None)
 
 
 def drift_record(name: StreamName, models: KeyModels, window: Window, time: int | None) -> Record:
-    """`time` is that of the window's last event. A full window of time has its own end."""
+    """`time` is that of the window's last event. A window of time has its own end."""
     start_n, end_n = models.drift_start + window.start + 1, models.drift_start + window.end
     heading = heading_at(name, end_n, time if window.time is None else window.time)
     return heading | {"start_n": start_n, "end_n": end_n} | window.findings()
