@@ -23,19 +23,21 @@ for _library in "httpx", "httpcore":
     logging.getLogger(_library).setLevel(logging.WARNING)  # Below that, they log every address.
 
 
-class Unavailable(JobError):
+class RequestFailed(JobError):
+    retry_after: float | None = None  # the seconds that the server asked us to wait
+
+
+class Unavailable(RequestFailed):
     """The same request may succeed later."""
 
-    retry_after: float | None = None
 
-
-class Refused(JobError):
+class Refused(RequestFailed):
     """The same request will never succeed. `body` may repeat a secret, so it is no part of the message."""
 
     status, body = 0, b""
 
 
-def back_off(failures: int, error: Unavailable) -> float:
+def back_off(failures: int, error: RequestFailed) -> float:
     """Seconds to wait after so many failures in a row."""
     return max(min(2.0 ** min(failures - 2, 10), _LONGEST_BACK_OFF), error.retry_after or 0)
 

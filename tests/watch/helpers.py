@@ -4,9 +4,11 @@ import random
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import orjson
+import pytest
 import yaml
 
 from isoline.pipeline.job.loading import make_job
@@ -55,6 +57,24 @@ def watch_steps(job, steps):
         return step is None
 
     return watch(make_job(job), False, should_stop)
+
+
+class Crash(BaseException):
+    pass
+
+
+def crash():
+    raise Crash
+
+
+def watch_and_crash(job, steps):
+    """As `watch_steps`, with no checkpoint at the end."""
+    with pytest.raises(Crash):
+        watch_steps(job, [*steps, crash])
+
+
+def in_steps(lines, size, path="events.jsonl"):
+    return [partial(append, path, lines[at : at + size]) for at in range(0, len(lines), size)]
 
 
 def contents(folder):

@@ -20,10 +20,12 @@ from tests.watch.helpers import (
     append,
     contents,
     feed_and_kill,
+    in_steps,
     lines_of,
     messy_lines,
     records,
     settings,
+    watch_and_crash,
     watch_steps,
     watch_to_end,
 )
@@ -32,19 +34,9 @@ LINES = messy_lines()
 DATABASE, JOURNAL = Path("out/checkpoint/checkpoint.sqlite"), Path("out/checkpoint/journal")
 
 
-class Crash(BaseException):
-    pass
-
-
-def crash():
-    raise Crash
-
-
 def crash_after(lines):
     """Leaves the lines in the journal and their records in the output, with no checkpoint after them."""
-    steps = [partial(append, "events.jsonl", lines[at : at + 100]) for at in range(0, len(lines), 100)]
-    with pytest.raises(Crash):
-        watch_steps(settings(checkpoint={"every": 3600, "memory": 0.3}), [*steps, crash])
+    watch_and_crash(settings(checkpoint={"every": 3600, "memory": 0.3}), in_steps(lines, 100))
 
 
 def assert_finishes_as_if_unbroken(path="events.jsonl"):
@@ -137,7 +129,7 @@ def test_a_checkpoint_or_output_in_use_is_refused():
         ({"features": ["a", "b"]}, "its features are a, b, c"),
         ({"ignore": ["c"]}, "its features are a, b, c"),
         ({"key": None}, "its key is machine"),
-        ({"detector": {"alarm_rate": 0.02}}, r"detector\.alarm_rate = 0\.01"),
+        ({"detector": {"lags": 2}}, r"detector\.lags = 0"),
     ],
 )
 def test_a_checkpoint_of_another_job_is_refused(change, message):
@@ -211,7 +203,7 @@ def test_a_signal_ends_it_with_a_checkpoint_and_a_summary(stop):
     assert "isoline_events_total 200.0" in page and "isoline_keys 2.0" in page
     assert "200 in, 200 scored" in command.said
     store = CheckpointStore(DATABASE.parent)
-    assert set(store.keys()) == {"m0", "m1"} and not list(store.steps())
+    assert {each.key for each in store.keys()} == {"m0", "m1"} and not list(store.journal.steps())  # noqa: SIM118
     store.close()
 
 

@@ -130,10 +130,8 @@ def test_keys_that_leave_memory_come_back_unchanged(monkeypatch):
 
 
 def test_models_that_do_not_fit_in_memory_wait_in_the_checkpoint(monkeypatch):
-    loaded, save = [], keys.Keys.save
-    monkeypatch.setattr(
-        keys.Keys, "save", lambda self, at: loaded.append(len(self.in_memory)) or save(self, at)
-    )
+    loaded, save = [], keys.Keys.saving
+    monkeypatch.setattr(keys.Keys, "saving", lambda self: loaded.append(self.in_memory) or save(self))
     job = settings(checkpoint={"memory": 0.3})
     watch_steps(job, in_pieces("events.jsonl", b"".join(messy_lines(keys=6)), 20))
     watch_to_end(job)
@@ -203,8 +201,61 @@ def test_an_output_file_that_is_taken_away_gets_a_successor():
     assert [record["row"] for record in records("out", "scores")] == list(range(11, 31))
 
 
-def test_the_report_reads_its_output():
-    append("events.jsonl", lines_of(EVENTS))
-    watch_to_end(settings())
+def test_the_report_has_a_history_that_outlasts_a_restart():
+    for part in EVENTS[:1200], EVENTS[1200:]:
+        append("events.jsonl", lines_of(part))
+        watch_steps(settings(), [int, int])
+    timelines = [*map(orjson.loads, Path("out/history/report-timelines.jsonl").read_bytes().splitlines())]
+    assert {each["key"] for each in timelines} == {"m0", "m1", "m2"}
     assert "m2" in Path(write_report("out")).read_text()
     watch_to_end(settings())
+
+
+@pytest.mark.xfail(reason="drift windows do not follow the robust clock yet")
+def test_one_time_in_the_future_makes_nothing_late_and_stops_no_window():
+    events = machine_events(keys=1, rows=3000)
+    events[500]["t"] += 10 * 365 * 86_400
+    append("events.jsonl", lines_of(events))
+    summary = watch_to_end(settings(drift={"window": "4m"}))
+    assert summary["rows_late"] <= 1 and len(records("out", "drift")) >= 10
+    assert all(each["kind"] == "anomaly" for each in records("out", "incidents"))
+
+
+def test_young_keys_with_many_features_keep_to_the_memory_limit(monkeypatch):
+    held, make_room = [], keys.Keys._make_room
+
+    def measure(self):
+        held.append(sum(model.nbytes for model in self._models if model is not None))
+        make_room(self)
+
+    monkeypatch.setattr(keys.Keys, "_make_room", measure)
+    values = np.random.default_rng(0).normal(size=(20 * 100, 40)).round(3).tolist()
+    rows = ({"k": n % 100} | {f"f{j}": value for j, value in enumerate(row)} for n, row in enumerate(values))
+    lines, job = lines_of(rows), {"source": {"path": "events.jsonl"}, "key": "k", "checkpoint": {"memory": 2}}
+    summary = watch_steps(
+        job, [partial(append, "events.jsonl", lines[at : at + 200]) for at in range(0, 2000, 200)]
+    )
+    assert summary["rows_scored"] == 2000 and 1.5e6 < max(held) < 2.5e6
+
+
+@pytest.mark.xfail(reason="the detector cannot be frozen yet")
+def test_models_that_do_not_learn_judge_as_they_were_saved():
+    append("history.jsonl", lines_of(EVENTS[:1200]))
+    watch_to_end(settings("trained", "history.jsonl", save_models="models"))
+    creeping = [
+        event | {"a": event["a"] + n / 100} for n, event in enumerate(machine_events(1, 4000, 1)[:1500])
+    ]
+    events = [event | {"t": event["t"] + 400} for event in creeping]
+    append("events.jsonl", lines_of([*events, events[0] | {"machine": "new"}]))
+    watch_to_end(settings(start_from="models", learn=False))
+    assert all(each["alarm"] for each in records("out", "scores")[-300:])
+    assert ["no trained model" in each["reason"] for each in records("out", "rejected")] == [True]
+
+
+def test_without_a_detector_only_drift_is_found():
+    append(
+        "events.jsonl", lines_of(event | {"a": event["a"] + 3 * (n > 1500)} for n, event in enumerate(EVENTS))
+    )
+    watch_steps(settings(detector=None), [int, int])
+    summary = watch_to_end(settings(detector=None))
+    assert summary["drifts"] and not (summary["alarms"] or summary["incidents"] or summary["notes"])

@@ -42,10 +42,11 @@ class OutputSection(Section):
 class Checkpoint(Section):
     path: Text | None = Field(default=None, description="A local folder. Default: OUTPUT/checkpoint.")
     every: float = Field(default=10, gt=0, description="Seconds between checkpoints.")
-    memory: float = Field(
-        default=1250,
+    memory: float | None = Field(
+        default=None,
         gt=0,
-        description="Megabytes of models to keep in memory. The rest wait in the checkpoint.",
+        description="Megabytes of models to keep in memory. The rest wait in the checkpoint. "
+        "Default: 45 KB for each key, but from 1,250 to 4,500 MB.",
     )
 
 

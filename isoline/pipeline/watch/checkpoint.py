@@ -1,23 +1,23 @@
-"""The checkpoint folder: a snapshot in SQLite, and a journal of the input that was read since.
+"""The checkpoint folder: each key's model and the job's progress in SQLite, and the journal beside them.
 
-One transaction saves the models that changed, the input's position and the output's. Input goes into the
-journal before it is scored, so a restart replays exactly what was read, whatever became of its source.
+A model is saved with the last step that changed it, so models need not all be saved at one moment: after a
+crash, each catches up from the journal.
 """
 
 import fcntl
 import os
 import sqlite3
-import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from isoline.models.state import State, StateError, pack, unpack
 from isoline.pipeline.errors import JobError
+from isoline.pipeline.watch.journal import Journal
 
-DATABASE, JOURNAL = "checkpoint.sqlite", "journal"
+DATABASE = "checkpoint.sqlite"
 
-_LENGTH = struct.Struct("<I")
 _SETUP = """
 PRAGMA page_size = 16384;
 PRAGMA synchronous = EXTRA;
@@ -27,6 +27,20 @@ CREATE TABLE IF NOT EXISTS keys (key TEXT PRIMARY KEY, seen_at REAL NOT NULL, st
 CREATE TABLE IF NOT EXISTS fitted (key TEXT PRIMARY KEY, state BLOB NOT NULL);
 COMMIT;
 """
+_FORMAT_2 = """
+BEGIN;
+ALTER TABLE keys ADD step INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE keys ADD is_ready INTEGER NOT NULL DEFAULT 1;
+PRAGMA user_version = 2;
+COMMIT;
+"""
+
+
+class SavedKey(NamedTuple):
+    key: str
+    seen_at: float
+    step: int
+    is_ready: bool  # whether it has left warm-up
 
 
 @contextmanager
@@ -46,26 +60,20 @@ def locked(folder: Path) -> Iterator[None]:
 
 class CheckpointStore:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        database = folder / DATABASE
-        with self.explained():
-            # The journal is made only after the first snapshot, so this is no first start.
-            was_used = (folder / JOURNAL).exists()
-            self._database = sqlite3.connect(database)
+        self.folder, self.journal = folder, Journal(folder)
+        with explained(folder):
+            self._database = sqlite3.connect(folder / DATABASE)
             self._database.executescript(_SETUP)
             if self._database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise StateError(f"{DATABASE} is damaged or cut short")
-            row = self._database.execute("SELECT state FROM progress").fetchone()
-            if row is None and was_used:
+            self.progress = _progress(self._database)
+            if not self.progress and self.journal.exists:  # The journal is made only after the first save.
                 raise StateError(f"{DATABASE} is empty")
-            self.progress: State | None = row and unpack("watch", row[0])
-        self._journal: int | None = None
-        self._length = self._reserved = 0
+            if self._database.execute("PRAGMA user_version").fetchone() == (0,):
+                self._database.executescript(_FORMAT_2)
 
-    def keys(self) -> dict[str, float]:
-        """When each key was last seen, the longest ago first."""
-        with self.explained():
-            return dict(self._database.execute("SELECT key, seen_at FROM keys ORDER BY seen_at"))
+    def keys(self) -> list[SavedKey]:
+        return [*map(SavedKey._make, self._database.execute("SELECT key, seen_at, step, is_ready FROM keys"))]
 
     def model(self, key: str) -> tuple[bytes, bytes]:
         """The small and the large part."""
@@ -75,81 +83,50 @@ class CheckpointStore:
             raise StateError("a model is missing")
         return parts
 
-    def put(self, key: str, seen_at: float, small: bytes, large: bytes | None) -> None:
+    def put(self, saved: SavedKey, small: bytes, large: bytes | None) -> None:
         """`large` is None if it has not changed. Like `delete`, it lasts only once `commit` has followed."""
-        with self.explained():
-            self._database.execute("REPLACE INTO keys VALUES (?, ?, ?)", [key, seen_at, small])
-            if large is not None:
-                self._database.execute("REPLACE INTO fitted VALUES (?, ?)", [key, large])
+        query = "REPLACE INTO keys (key, seen_at, step, is_ready, state) VALUES (?, ?, ?, ?, ?)"
+        self._database.execute(query, [*saved, small])
+        if large is not None:
+            self._database.execute("REPLACE INTO fitted VALUES (?, ?)", [saved.key, large])
 
     def delete(self, key: str) -> None:
-        with self.explained():
-            self._database.execute("DELETE FROM keys WHERE key = ?", [key])
-            self._database.execute("DELETE FROM fitted WHERE key = ?", [key])
+        self._database.execute("DELETE FROM keys WHERE key = ?", [key])
+        self._database.execute("DELETE FROM fitted WHERE key = ?", [key])
 
     def commit(self, progress: State) -> None:
-        with self.explained():
-            self._database.execute("REPLACE INTO progress VALUES (0, ?)", [pack("watch", progress)])
-            self._database.commit()
-            if self._journal is None:
-                self._journal = os.open(self.folder / JOURNAL, os.O_WRONLY | os.O_CREAT, 0o666)
-            self.retract(0)
-
-    def append(self, step: State) -> int:
-        """Returns where the entry starts."""
-        start, data = self._length, pack("watch step", step)
-        self._length = self._write(_LENGTH.pack(len(data)) + data, start)
-        return start
-
-    def retract(self, start: int) -> None:
-        """Drop the journal's entries from `start` on."""
-        assert self._journal is not None
-        os.ftruncate(self._journal, start)
-        self._length = self._reserved = start
-
-    def reserve(self, size: int) -> None:
-        """Take up room for the next entry, before reading input that cannot be read twice."""
-        end = max(self._length, self._reserved)
-        self._reserved = self._write(bytes(max(self._length + size - end, 0)), end)
-
-    def steps(self) -> Iterator[State]:
-        """The journal, up to an entry that a crash cut short. No record was written for that one."""
-        if not (self.folder / JOURNAL).exists():
-            return
-        with (self.folder / JOURNAL).open("rb") as journal:
-            size = os.fstat(journal.fileno()).st_size
-            while len(length := journal.read(_LENGTH.size)) == _LENGTH.size:
-                try:
-                    step = unpack("watch step", journal.read(min(*_LENGTH.unpack(length), size)))
-                except StateError:
-                    return
-                yield step
+        self._database.execute("REPLACE INTO progress VALUES (0, ?)", [pack("watch", progress)])
+        self._database.commit()
+        self.progress = progress
 
     def close(self) -> None:
         self._database.close()
-        if self._journal is not None:
-            os.close(self._journal)
+        self.journal.close()
 
-    def _write(self, data: bytes, offset: int) -> int:
-        assert self._journal is not None
-        end = offset + len(data)
-        with self.explained():
-            while data:
-                data = data[os.pwrite(self._journal, data, end - len(data)) :]
-        return end
 
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        """Report a failing disk or damaged state in a line."""
-        try:
-            yield
-        except (OSError, sqlite3.OperationalError) as error:
-            raise cannot_write(self.folder, error) from None
-        except (StateError, sqlite3.DatabaseError) as error:
-            raise JobError(
-                f"the checkpoint in {self.folder} cannot be read ({error}). The output is untouched: "
-                "restore the checkpoint from a copy, or start afresh with another checkpoint and output"
-            ) from None
+def read_progress(folder: Path) -> State:
+    """For a look at a checkpoint that a `watch` may be using."""
+    with closing(sqlite3.connect(folder / DATABASE, timeout=60)) as database:
+        return _progress(database)
+
+
+def _progress(database: sqlite3.Connection) -> State:
+    row = database.execute("SELECT state FROM progress").fetchone()
+    return unpack("watch", row[0]) if row else {}
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    """Report a failing disk or damaged state in a line."""
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        raise cannot_write(folder, error) from None
+    except (StateError, sqlite3.DatabaseError) as error:
+        raise JobError(
+            f"the checkpoint in {folder} cannot be read ({error}). The output is untouched: "
+            "restore the checkpoint from a copy, or start afresh with another checkpoint and output"
+        ) from None
 
 
 def cannot_write(path: Path, error: Exception) -> JobError:

@@ -13,7 +13,7 @@ from pathlib import Path
 from isoline.models.state import State
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.read.live import Lines
-from isoline.pipeline.watch.inputs import LineCutter
+from isoline.pipeline.watch.inputs import Input, LineCutter
 from isoline.pipeline.watch.rotated import LogFile, is_compressed, is_rotated, neighbours
 
 log = logging.getLogger(__name__)
@@ -23,9 +23,8 @@ _TAIL_BYTES = 1024
 _FILES_REMEMBERED = 64
 
 
-class FollowedFile:
+class FollowedFile(Input):
     def __init__(self, name: str, position: State | None, until_end: bool) -> None:
-        self.ended = False
         self._name, self._path, self.until_end = name, Path(name).expanduser(), until_end
         self._file: LogFile | None = None
         self._offset, self._tail = 0, b""
@@ -64,9 +63,6 @@ class FollowedFile:
     def position(self) -> State:
         place = {"inode": self._inode, "modified": self._modified, "offset": self._offset, "tail": self._tail}
         return place | {"row": self._cutter.row, "pending": self._cutter.pending, "finished": self._finished}
-
-    def committed(self) -> None:
-        pass
 
     def close(self) -> None:
         if self._file is not None:

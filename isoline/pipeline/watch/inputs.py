@@ -2,7 +2,6 @@
 
 import os
 import select
-from typing import Protocol
 
 import numpy as np
 
@@ -14,19 +13,26 @@ from isoline.pipeline.read.live import Lines
 _PIPE_BYTES = 1 << 16
 
 
-class Input(Protocol):
-    ended: bool  # nothing more will come, or, with --until-end, nothing more is there now
+class Input:
+    ended = False  # nothing more will come, or, with --until-end, nothing more is there now
 
     def read(self, timeout: float, size: int) -> list[Lines]:
         """Up to about `size` bytes of what has arrived, waiting up to `timeout` seconds for the first."""
+        raise NotImplementedError
 
     def position(self) -> State:
         """What a new input needs in order to go on after the last `read`."""
+        raise NotImplementedError
+
+    def is_reachable(self) -> bool:
+        """Whether events could be arriving."""
+        return True
 
     def committed(self) -> None:
         """All that was read is now in a checkpoint."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        pass
 
 
 class LineCutter:
@@ -55,9 +61,8 @@ class LineCutter:
         return self.cut(b"\n") if self.pending else []
 
 
-class StandardInput:
+class StandardInput(Input):
     def __init__(self, position: State | None) -> None:
-        self.ended = False
         self._inode = os.fstat(0).st_ino
         self._cutter = LineCutter("-")
         self._left_over: list[Lines] = []
@@ -84,19 +89,13 @@ class StandardInput:
         cutter = self._cutter
         return {"inode": self._inode, "row": cutter.row, "pending": cutter.pending, "ended": self.ended}
 
-    def committed(self) -> None:
-        pass
 
-    def close(self) -> None:
-        pass
-
-
-class KafkaInput:
+class KafkaInput(Input):
     def __init__(self, source: KafkaSource, position: State | None, until_end: bool) -> None:
         from isoline.pipeline.kafka import TopicReader
 
-        self.ended = False
-        self._reader = TopicReader(source, dict(position["offsets"]) if position else None)
+        offsets, stamps = (dict(position["offsets"]), position.get("stamps", ())) if position else (None, ())
+        self._reader = TopicReader(source, offsets, stamps=dict(stamps))
         self._unfinished = set(self._reader.offsets) if until_end else None
 
     def read(self, timeout: float, size: int) -> list[Lines]:
@@ -107,7 +106,14 @@ class KafkaInput:
         return [each.lines for each in fetched]
 
     def position(self) -> State:
-        return {"offsets": [*map(list, self._reader.offsets.items())]}
+        reader = self._reader
+        # One partition may be read far ahead of another, whose keys would then look silent.
+        is_behind = len(reader.offsets) > 1 and not all(map(reader.is_at_end, reader.offsets))
+        offsets, stamps = ([*map(list, each.items())] for each in (reader.offsets, reader.stamps))
+        return {"offsets": offsets, "stamps": stamps, "is_behind": is_behind}
+
+    def is_reachable(self) -> bool:
+        return bool(self._reader.caught_up())
 
     def committed(self) -> None:
         self._reader.commit(self._reader.offsets)

@@ -1,113 +1,203 @@
-"""Each key's model: in memory while the key is active and there is room, and otherwise in the checkpoint."""
+"""Each key's model: in memory while there is room, and otherwise in the checkpoint.
 
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import takewhile
+A tick may have an event for each of 100,000 keys, so what is known about them is kept in arrays, by slot.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
+import numpy as np
+
+from isoline.kernels.arrays import Integers
 from isoline.models.events.blocks import Block
 from isoline.models.monitor.kinds import class_for
 from isoline.models.monitor.processor import KeyProcessor
 from isoline.models.monitor.records import Output
 from isoline.models.monitor.spec import EventSpec
-from isoline.pipeline.watch.checkpoint import CheckpointStore
+from isoline.pipeline.watch.checkpoint import CheckpointStore, SavedKey
+from isoline.pipeline.watch.joining import joined, part_of
 
-_IDLE_SECONDS = 600
-# A model's memory, as measured: a fixed part, and a multiple of the arrays that it saves.
-_FIXED_BYTES, _BYTES_PER_SAVED_BYTE = 70_000, 2.4
-
-
-@dataclass(slots=True)
-class _Loaded:
-    model: KeyProcessor
-    saved_revision: Any = None
-    is_saved: bool = False
-    size: float = 0
-    sized_revision: Any = None
+_IDLE_SECONDS = 7200
+_LEAST_BYTES, _BYTES_A_KEY, _MOST_BYTES = 1250e6, 45e3, 4500e6  # the default limit on memory
+_OVERSHOOT = 0.1  # of that limit, while a part of a step is scored
+_GROWN_BYTES, _GROWN_BYTES_A_FEATURE = 30e3, 30e3  # what a model may come to
+_FACTS = np.dtype(
+    [
+        ("seen_at", float),  # infinite for a free slot
+        ("size", float),  # in bytes; 0 if the model is not in memory
+        ("changed_step", np.int64),
+        ("saved_step", np.int64),
+        ("is_changed", bool),  # since it was saved
+        ("is_urgent", bool),  # The journal cannot make up for what the saved model lacks.
+        ("is_ready", bool),
+    ],
+    align=True,
+)
+_FREE = np.array((np.inf, 0, 0, 0, False, False, False), _FACTS)
 
 
 class Keys:
-    """`start` makes the model of a key that the checkpoint does not have."""
+    """`start` makes the model of a new key. `counts` gets the totals of models."""
 
     def __init__(
-        self, spec: EventSpec, store: CheckpointStore, start: Callable[[str], KeyProcessor], most_bytes: float
+        self,
+        spec: EventSpec,
+        store: CheckpointStore,
+        start: Callable[[str], KeyProcessor],
+        megabytes: float | None,
     ) -> None:
-        self._spec, self._store, self._start, self._most_bytes = spec, store, start, most_bytes
-        self.seen_at = OrderedDict(store.keys())  # of every key, the longest ago first
-        self.in_memory: OrderedDict[str, _Loaded] = OrderedDict()  # in the same order
-        self._bytes = 0.0
+        self._spec, self._kind, self._store, self._start = spec, class_for(spec), store, start
+        self._megabytes = megabytes
+        saved = store.keys()
+        self.slots = {each.key: slot for slot, each in enumerate(saved)}
+        facts = [(each.seen_at, 0, each.step, each.step, False, False, each.is_ready) for each in saved]
+        self._facts = np.array(facts, _FACTS)
+        self._keys = np.array([*self.slots], object)
+        self._models, self._saved_revisions = np.full((2, len(saved)), None)
+        self._free: list[int] = []
+        self.step, self.clock, self.counts = 0, 0.0, Counter[str]()
 
-    def process(self, blocks: Mapping[str, Block], clock: float) -> Iterator[tuple[KeyProcessor, Output]]:
+    @property
+    def in_memory(self) -> int:
+        return int(np.count_nonzero(self._facts["size"]))
+
+    def process(self, keys: Sequence[str], block: Block, codes: Integers) -> Output:
+        """Row i belongs to `keys[codes[i]]`, and every key has a row."""
+        slots = np.fromiter(map(self.slots.get, keys, repeat(-1)), np.int64, len(keys))
+        for code in np.flatnonzero(slots < 0).tolist():
+            slots[code] = self._add(keys[code])
         # Those in memory go first, or keys that come in turn would each be pushed out just before their use.
-        for key in sorted(blocks, key=lambda key: key not in self.in_memory):
-            loaded = self._to_change(key)
-            self.seen_at[key] = clock
-            self.seen_at.move_to_end(key)
-            self.in_memory.move_to_end(key)
-            yield loaded.model, loaded.model.process(blocks[key])
-            self._make_room(loaded)
+        waiting = np.argsort(self._facts["size"][slots] == 0, kind="stable")
+        parts = []
+        while len(waiting):
+            chosen, waiting = np.split(waiting, [self._fitting(slots[waiting], len(block.rows.names))])
+            if len(chosen) == len(keys):
+                return self._process(slots, block, codes)
+            parts.append(self._process(slots[chosen], *part_of(block, codes, chosen)))
+        return joined(parts)
+
+    def saved_steps(self, keys: Sequence[str]) -> Integers:
+        """The last step that each key's saved model has learned from."""
+        steps = np.append(self._facts["saved_step"], 0)
+        return steps[[self.slots.get(key, -1) for key in keys]]
 
     def finish(self, key: str) -> Output:
-        loaded = self._to_change(key)
-        output = loaded.model.finish()
-        self._make_room(loaded)
+        slots = np.array([self.slots[key]])
+        was_loaded = self._models[slots[0]] is not None
+        output = self._to_change(slots)[0].finish()
+        self._facts["is_urgent"][slots] = True
+        if not was_loaded:
+            self._make_room()
         return output
 
     def peek(self, key: str) -> KeyProcessor:
         """A known key's model, to read."""
-        if key in self.in_memory:
-            return self.in_memory[key].model
-        kind = class_for(self._spec)
-        with self._store.explained():
-            return kind.restore(self._spec, kind.state_from_parts(*self._store.model(key)))
+        model = self._models[self.slots[key]]
+        return model or self._kind.restore(self._spec, self._kind.state_from_parts(*self._store.model(key)))
 
     def last_seen_before(self, clock: float) -> list[str]:
-        return sorted(takewhile(lambda key: self.seen_at[key] < clock, self.seen_at))
+        return sorted(self._keys[self._facts["seen_at"] < clock])
 
     def forget(self, key: str) -> None:
-        if key in self.in_memory:
-            self._unload(key)
-        del self.seen_at[key]
+        slot = self.slots.pop(key)
+        self._facts[slot], self._keys[slot], self._models[slot] = _FREE, None, None
+        self._saved_revisions[slot] = None
+        self._free.append(slot)
         self._store.delete(key)
 
-    def save(self, clock: float) -> None:
-        """Hand every changed model to the store. Those of idle keys then leave memory."""
-        for key in list(self.in_memory):
-            self._save(key)
-            if self.seen_at[key] < clock - _IDLE_SECONDS:
-                self._unload(key)
+    def saving(self) -> Iterator[None]:
+        """Hand the models that have changed by now to the store, one at a time. Idle ones leave memory."""
+        is_idle = self._facts["seen_at"] < self.clock - _IDLE_SECONDS
+        due = self._facts["is_changed"] | (is_idle & (self._facts["size"] > 0))
+        return map(self._save_or_unload, np.flatnonzero(due).tolist())
 
-    def _to_change(self, key: str) -> _Loaded:
-        if key not in self.in_memory:
-            is_known = key in self.seen_at
-            model = self.peek(key) if is_known else self._start(key)
-            self.in_memory[key] = _Loaded(model, model.revision if is_known else None)
-        loaded = self.in_memory[key]
-        loaded.is_saved = False
-        return loaded
+    def save_urgent(self) -> None:
+        """Before every commit."""
+        for slot in np.flatnonzero(self._facts["is_urgent"]).tolist():
+            self._save(slot)
 
-    def _make_room(self, changed: _Loaded) -> None:
-        if changed.sized_revision != (revision := changed.model.revision):
-            size = _FIXED_BYTES + _BYTES_PER_SAVED_BYTE * _array_bytes(changed.model.get_state()["fitted"])
-            self._bytes += size - changed.size
-            changed.size, changed.sized_revision = size, revision
-        while self._bytes > self._most_bytes and len(self.in_memory) > 1:
-            key = next(iter(self.in_memory))
-            self._save(key)
-            self._unload(key)
+    def _process(self, slots: Integers, block: Block, codes: Integers) -> Output:
+        output = self._kind.process_keys(self._to_change(slots), block, codes)
+        facts = self._facts
+        facts["seen_at"][slots] = self.clock
+        if (table := output.table) is not None:
+            ready = slots[table.codes[table.answers["ready"]]]
+            ready = np.unique(ready[~facts["is_ready"][ready]])
+            facts["is_ready"][ready] = True
+            self.counts["unready_models"] -= len(ready)
+            # A young model also grows between its fits.
+            doubled = table.codes[table.n & (table.n - 1) == 0]
+            grown = slots[[*output.changed.union(doubled.tolist())]]
+            facts["size"][grown] = [model.nbytes for model in self._models[grown]]
+        self._make_room()
+        return output
 
-    def _save(self, key: str) -> None:
-        loaded = self.in_memory[key]
-        if not loaded.is_saved:
-            model = loaded.model
-            large = model.large_bytes() if model.revision != loaded.saved_revision else None
-            self._store.put(key, self.seen_at[key], model.small_bytes(), large)
-            loaded.is_saved, loaded.saved_revision = True, model.revision
+    def _to_change(self, slots: Integers) -> list[Any]:
+        facts = self._facts
+        for slot in slots[facts["size"][slots] == 0].tolist():
+            is_saved = facts["saved_step"][slot] >= 0
+            model = self.peek(self._keys[slot]) if is_saved else self._start(self._keys[slot])
+            model.keeps_bands, self._models[slot] = True, model
+            # What an earlier run saved may be of another format or spec, so it is all written again.
+            if self._saved_revisions[slot] is not None:
+                self._saved_revisions[slot] = model.revision
+            facts["size"][slot] = model.nbytes
+        # A model that was pushed out earlier in this step was saved with only a part of it.
+        facts["is_urgent"][slots[facts["saved_step"][slots] == self.step]] = True
+        facts["is_changed"][slots], facts["changed_step"][slots] = True, self.step
+        return self._models[slots].tolist()
 
-    def _unload(self, key: str) -> None:
-        self._bytes -= self.in_memory.pop(key).size
+    def _add(self, key: str) -> int:
+        if not self._free:
+            size, more = len(self._facts), len(self._facts) // 4 + 16
+            self._facts = np.append(self._facts, np.repeat(_FREE, more))
+            self._keys, self._models, self._saved_revisions = (
+                np.append(column, [None] * more)
+                for column in (self._keys, self._models, self._saved_revisions)
+            )
+            self._free = [*reversed(range(size, size + more))]
+        slot = self.slots[key] = self._free.pop()
+        self._keys[slot], self._facts["saved_step"][slot] = key, -1
+        self.counts.update(models=1, unready_models=1)
+        return slot
 
+    @property
+    def _most_bytes(self) -> float:
+        default = min(max(_BYTES_A_KEY * len(self.slots), _LEAST_BYTES), _MOST_BYTES)
+        return self._megabytes * 1e6 if self._megabytes else default
 
-def _array_bytes(state: Any) -> int:
-    return sum(map(_array_bytes, state.values())) if isinstance(state, dict) else getattr(state, "nbytes", 0)
+    def _fitting(self, slots: Integers, features: int) -> int:
+        """How many of these keys can be scored at once. Keys that began together also grow together."""
+        room = (1 + _OVERSHOOT) * self._most_bytes - self._facts["size"].sum()
+        growth = np.maximum(_GROWN_BYTES + _GROWN_BYTES_A_FEATURE * features - self._facts["size"][slots], 0)
+        return max(int(np.cumsum(growth).searchsorted(room, "right")), 1)
+
+    def _make_room(self) -> None:
+        sizes = self._facts["size"]
+        if (excess := sizes.sum() - self._most_bytes) > 0:
+            loaded = np.flatnonzero(sizes)
+            oldest = loaded[np.argsort(self._facts["seen_at"][loaded], kind="stable")]
+            for slot in oldest[: np.cumsum(sizes[oldest]).searchsorted(excess) + 1].tolist():
+                self._unload(slot)
+
+    def _save(self, slot: int) -> None:
+        facts, model = self._facts[slot], self._models[slot]
+        if facts["is_changed"]:
+            revision = model.revision
+            large = model.large_bytes() if revision != self._saved_revisions[slot] else None
+            saved = SavedKey(
+                model.key, float(facts["seen_at"]), int(facts["changed_step"]), bool(facts["is_ready"])
+            )
+            self._store.put(saved, model.small_bytes(), large)
+            facts["is_changed"] = facts["is_urgent"] = False
+            facts["saved_step"], self._saved_revisions[slot] = saved.step, revision
+
+    def _save_or_unload(self, slot: int) -> None:
+        is_idle = self._facts["seen_at"][slot] < self.clock - _IDLE_SECONDS
+        (self._unload if is_idle else self._save)(slot)
+
+    def _unload(self, slot: int) -> None:
+        self._save(slot)
+        self._models[slot], self._facts["size"][slot] = None, 0

@@ -24,9 +24,10 @@ _COUNTERS = {
     "refits": ("fits", "Refits of a model."),
 }
 _GAUGES: dict[str, tuple[Callable[[Watcher], float], str]] = {
-    "keys": (lambda engine: len(engine.keys.seen_at), "Keys that have a model."),
-    "keys_in_memory": (lambda engine: len(engine.keys.in_memory), "Keys whose model is in memory."),
-    "open_incidents": (lambda engine: len(engine.open_incidents), "Incidents that are open now."),
+    "keys": (lambda engine: len(engine.keys.slots), "Keys that have a model."),
+    "keys_in_memory": (lambda engine: engine.keys.in_memory, "Keys whose model is in memory."),
+    "open_incidents": (lambda engine: len(engine.findings.open_incidents), "Incidents that are open now."),
+    "pages_waiting": (lambda engine: engine.findings.outbox.waiting, "Pages that no receiver has taken yet."),
     "last_checkpoint_timestamp_seconds": (
         lambda engine: engine.saved_at,
         "When the last checkpoint was made.",
@@ -40,7 +41,9 @@ class _Collector:
 
     def collect(self) -> Iterator[Any]:
         for name, (count, meaning) in _COUNTERS.items():
-            yield CounterMetricFamily(f"isoline_{name}", meaning, self.engine.tally.counts[count])
+            yield CounterMetricFamily(f"isoline_{name}", meaning, self.engine.findings.tally.counts[count])
+        refused = self.engine.findings.outbox.refused
+        yield CounterMetricFamily("isoline_pages_refused", "Pages that a receiver refused for good.", refused)
         for name, (read, meaning) in _GAUGES.items():
             yield GaugeMetricFamily(f"isoline_{name}", meaning, read(self.engine))
 

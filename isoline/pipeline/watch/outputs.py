@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from isoline.models.monitor.records import SCHEMAS, Record
 from isoline.pipeline.errors import JobError, listed
 from isoline.pipeline.job.output import KafkaOutput
 from isoline.pipeline.watch.checkpoint import cannot_write
+from isoline.pipeline.watch.journal import sync_folder
 from isoline.pipeline.write.encode import json_lines
 from isoline.pipeline.write.summary import Summary
 
@@ -71,11 +72,7 @@ class RecordLog:
 
     def _open(self) -> None:
         self._file = os.open(self._path(self.number), os.O_WRONLY | os.O_CREAT, 0o666)
-        folder = os.open(self._folder, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_folder(self._folder)
 
     def _path(self, number: int) -> Path:
         return self._folder / f"{self._kind}-{number:05}.jsonl"
@@ -90,13 +87,14 @@ class RecordWriter:
         kinds: Sequence[str],
         places: Mapping[str, list[int]],
         kafka: KafkaOutput | None,
+        should_stop: Callable[[], bool],
     ) -> None:
         self._folder, self._earlier = folder, places
         self._publisher = None
         if kafka is not None:
             from isoline.pipeline.kafka import Publisher
 
-            self._publisher = Publisher(kafka)
+            self._publisher = Publisher(kafka, should_stop)
         with self._explained():
             self._logs = {
                 kind: RecordLog(folder, kind, *places.get(kind, (0, 0))) for kind in kinds if folder

@@ -12,6 +12,7 @@ from isoline.pipeline.errors import JobError
 from isoline.pipeline.read.formats import decompressor_of
 from isoline.pipeline.read.live import Lines
 from isoline.pipeline.watch.follow import FollowedFile
+from isoline.pipeline.watch.inputs import Input
 from isoline.pipeline.watch.rotated import ROTATED
 
 
@@ -20,12 +21,21 @@ def is_glob(name: str) -> bool:
     return bool(re.search(r"[*?[]", name)) and not os.path.exists(os.path.expanduser(name))
 
 
-class FileSeries:
+def sizes_of(pattern: str) -> dict[str, int]:
+    """Of the files that match."""
+    sizes = {}
+    for name in glob.glob(os.path.expanduser(pattern), recursive=True):
+        with suppress(FileNotFoundError):
+            if os.path.isfile(name):
+                sizes[name] = os.path.getsize(name)
+    return sizes
+
+
+class FileSeries(Input):
     """Follows one file until another that is unread has data."""
 
     def __init__(self, pattern: str, position: State | None, until_end: bool) -> None:
-        self.ended = False
-        self._pattern, self._until_end = os.path.expanduser(pattern), until_end
+        self._pattern, self._until_end = pattern, until_end
         self._finished: dict[str, int] = dict(position["finished"]) if position else {}  # with their sizes
         self._name: str = position["name"] if position else ""
         self._file = FollowedFile(self._name, position["file"], False) if position and self._name else None
@@ -54,9 +64,6 @@ class FileSeries:
         finished = [[name, size] for name, size in self._finished.items()]
         return {"finished": finished, "name": self._name, "file": self._file and self._file.position()}
 
-    def committed(self) -> None:
-        pass
-
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
@@ -67,11 +74,7 @@ class FileSeries:
 
     def _unread(self) -> list[str]:
         """In the order of `run`. Raises `JobError` where going on would lose or repeat rows."""
-        sizes = {}
-        for name in glob.glob(self._pattern, recursive=True):
-            with suppress(FileNotFoundError):
-                if os.path.isfile(name):
-                    sizes[name] = os.path.getsize(name)
+        sizes = sizes_of(self._pattern)
         self._finished = {name: size for name, size in self._finished.items() if name in sizes}
         for name, size in self._finished.items():
             if sizes[name] != size:

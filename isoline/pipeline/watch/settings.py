@@ -19,26 +19,38 @@ class Settings:
     output: Path | None
     checkpoint: Path
 
+    @property
+    def input_name(self) -> str:
+        return self.input.partition(":")[2]
+
+    @property
+    def output_name(self) -> str | None:
+        """Relative to the checkpoint, so that both folders can be moved together."""
+        return os.path.relpath(self.output.resolve(), self.checkpoint.resolve()) if self.output else None
+
     @classmethod
     def of(cls, job: Job) -> "Settings":
         if job.source.dataset or job.source.pubsub or job.output.pubsub:
-            raise JobError(
-                "watch reads a file, - or Kafka, and writes files or Kafka: use `isoline run` for this job"
-            )
+            raise JobError("watch has no data sets or Pub/Sub: use `isoline run` for this job")
         if job.output.format != "jsonl":
             raise JobError("output.format: watch appends to its files, so it writes only jsonl")
         output = _local("output.path", job.output.path) if job.output.path else None
         if job.checkpoint.path:
-            checkpoint = _local("checkpoint.path", job.checkpoint.path)
-        elif output:
-            checkpoint = output / "checkpoint"
-        else:
+            _local("checkpoint.path", job.checkpoint.path)
+        if (checkpoint := checkpoint_folder(job)) is None:
             raise JobError("checkpoint.path: without output.path, watch needs a folder for its checkpoint")
         if job.source.kafka:
             return cls(f"kafka:{job.source.kafka.topic}", False, output, checkpoint)
+        if job.source.prometheus:
+            return cls("prometheus:Prometheus", False, output, checkpoint)
         name = _one_file(job)
         is_csv = (job.source.format or format_of(name)) == "csv"
         return cls(name if name == STDIN else f"file:{os.path.normpath(name)}", is_csv, output, checkpoint)
+
+
+def checkpoint_folder(job: Job) -> Path | None:
+    path = job.checkpoint.path or (job.output.path and os.path.join(job.output.path, "checkpoint"))
+    return Path(path).expanduser() if path else None
 
 
 def _one_file(job: Job) -> str:

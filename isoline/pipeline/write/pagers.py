@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Sequence
 from typing import ClassVar
 
-from isoline.models.monitor.records import Record, carried_name, iso_time
+from isoline.models.monitor.records import Record, iso_time
 from isoline.models.monitor.spec import EventSpec
 from isoline.pipeline.http import Service
 from isoline.pipeline.job.endpoint import Endpoint
@@ -79,7 +79,8 @@ class Alertmanager(Pager):
     def _labels(self, incident: Record) -> dict[str, str]:
         """They tell alerts apart, so they are the same in both of an incident's records."""
         spec, key = self._spec, incident["key"]
-        columns = {name: incident.get(carried_name(name)) for name in spec.keep}
+        kept = [name for name in spec.keep if name not in spec.key_columns]
+        columns = dict(zip(kept, map(incident.get, spec.incident_fields), strict=True))
         if spec.key_fields:
             columns |= zip(spec.key_columns, map(incident.get, spec.key_fields), strict=True)
         elif spec.key_columns:

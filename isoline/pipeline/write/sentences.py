@@ -1,9 +1,8 @@
 """An incident in words, for a person who has just been paged."""
 
 from isoline.models.monitor.records import Record
+from isoline.models.monitor.roll_call import EVERY_KEY
 from isoline.pipeline.errors import shortened
-
-EVERY_KEY = "*"
 
 _ENDINGS = {
     "accepted": "It has lasted, and is now taken as normal.",
