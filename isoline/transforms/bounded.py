@@ -1,36 +1,72 @@
-"""Bounded input: gather each key's blocks and run them in order. It needs no state or timers."""
+"""Bounded input: gather each group's blocks, and run each key's events in order, with no state or timers."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 
-from isoline.models.events.blocks import ordered_chunks
-from isoline.models.history.timeline import Timeline
+from isoline.models.events.blocks import CHUNK_ROWS, Block, ordered_chunks
+from isoline.models.monitor.coverage import Coverage
 from isoline.models.monitor.records import Output
 from isoline.models.monitor.spec import EventSpec, RunOptions
 from isoline.transforms import block_bytes, metrics, model_files, spill
-from isoline.transforms.packing import Stream
+from isoline.transforms.histories import KeyHistories
+from isoline.transforms.mixed import MixedBlock, Stream, aligned
+
+HISTORIES = "histories"
+
+_KEYS_AT_ONCE = 1024  # Their models are in memory together.
 
 
 class ProcessGroup(beam.DoFn):
-    """Runs one model over all the blocks of its stream."""
+    """Runs each stream's model over all of its events."""
 
     def __init__(self, spec: EventSpec, options: RunOptions, spilled: bool) -> None:
         self.spec, self.options, self.spilled = spec, options, spilled
 
-    def process(self, element: tuple[Stream, Iterable[Any]]) -> Iterator[Output]:
-        stream, packed = element
-        blocks = [*map(block_bytes.decode, spill.fetch(packed) if self.spilled else packed)]
-        processor = model_files.start(self.spec, stream, self.options.start_from)
-        timeline = Timeline(processor, sum(map(len, blocks)))
+    def process(self, element: tuple[Stream, Iterable[Any]], coverage: list[Coverage]) -> Iterator[Output]:
+        group, packed = element
+        blocks = (
+            block_bytes.decode(data, group) for data in (spill.fetch(packed) if self.spilled else packed)
+        )
+        for batch in _batches(list(blocks)):
+            for streams, own in aligned(batch):
+                yield from self._run(streams, own, coverage[0] if coverage else None)
+
+    def _run(self, streams: list[Stream], blocks: list[Block], coverage: Coverage | None) -> Iterator[Output]:
+        processors = [model_files.start(self.spec, stream, self.options.start_from) for stream in streams]
+        histories = KeyHistories(processors)
         for chunk in ordered_chunks(blocks):
-            output = processor.process(chunk)
-            timeline.add(output)
+            output = MixedBlock(streams, chunk).run(processors)
+            histories.add(output)
             yield metrics.counted(output)
-        last = processor.finish()
-        timeline.add(last)
-        last.records["timeline"] = [timeline.record()]
-        last.records["models"] = [{"processor": processor, "severity": timeline.severity}]
-        model_files.save(processor, self.options.save_models)
-        yield last
+        last: dict[str, list[Any]] = {HISTORIES: [histories]}
+        for code, processor in enumerate(processors):
+            for kind, record in processor.finish(coverage).tagged():
+                histories.add_record(code, kind, record)
+                last.setdefault(kind, []).append(record)
+            model_files.save(processor, self.options.save_models)
+        yield Output(records=last)
+
+
+def _batches(blocks: list[MixedBlock]) -> Iterator[list[MixedBlock]]:
+    """The blocks of one long stream, or of short ones that fit in a chunk together. Empties the list."""
+    sizes: dict[Stream, int] = {}
+    for block in blocks:
+        for stream, size in zip(block.streams, np.bincount(block.codes).tolist(), strict=True):
+            sizes[stream] = sizes.get(stream, 0) + size
+    batch_of, batches, room = {}, [], 0
+    for stream, size in sizes.items():
+        share = max(size, CHUNK_ROWS // _KEYS_AT_ONCE)
+        if share > room:
+            batches.append(list[MixedBlock]())
+            room = CHUNK_ROWS
+        batch_of[stream], room = len(batches) - 1, room - share
+    blocks.reverse()
+    while blocks:
+        block = blocks.pop()
+        for number, part in block.split(np.array([batch_of[stream] for stream in block.streams])).items():
+            batches[number].append(part)
+    while batches:
+        yield batches.pop()

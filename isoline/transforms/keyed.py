@@ -4,22 +4,30 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, ClassVar
 
 import apache_beam as beam
 import orjson
+from apache_beam.runners.direct.direct_runner import BundleBasedDirectRunner, DirectRunner
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.decorators import IOTypeHints
 
 from isoline.models.monitor import saved_models
+from isoline.models.monitor.coverage import Coverage
 from isoline.models.monitor.records import Output, Record
 from isoline.models.monitor.spec import ClassifierSpec, EventSpec, MonitorSpec, RunOptions
 from isoline.transforms import model_files
-from isoline.transforms.bounded import ProcessGroup
-from isoline.transforms.packing import PackBlocks, Stream
+from isoline.transforms.bounded import HISTORIES, ProcessGroup
+from isoline.transforms.mixed import Stream
+from isoline.transforms.packing import PackBlocks
 from isoline.transforms.spill import Spill
 from isoline.transforms.unbounded import REJECTED, ProcessStream
+
+_LOCAL_RUNNERS = (FnApiRunner, BundleBasedDirectRunner, DirectRunner)
+# A worker holds one group's bounded input at a time. Each group of a stream costs a fixed time for each tick.
+_BOUNDED_GROUPS_ON_ONE_MACHINE, _BOUNDED_GROUPS, _UNBOUNDED_GROUPS = 128, 4096, 128
 
 
 class Collections(dict[str, beam.PCollection]):
@@ -67,49 +75,68 @@ class KeyedTransform(beam.PTransform):
         return IOTypeHints.empty()
 
     def expand(self, events: beam.PCollection) -> Collections:
-        spec, options, bounded = self.spec, self.options, events.is_bounded
-        if options.start_from:
-            model_files.require_models(options.start_from)
+        spec, bounded = self.spec, events.is_bounded
+        if self.options.start_from:
+            model_files.require_models(self.options.start_from, spec)
         if not events.windowing.is_default():
             events = events | "OneWindow" >> beam.WindowInto(GlobalWindows())
+        results, unread = self._run_bounded(events) if bounded else self._run_unbounded(events)
         # Plain steps pick the records apart, since DaskRunner ignores tagged outputs.
-        packer = PackBlocks(spec, options.shards, stamped=not bounded)
-        packed = events | "Pack" >> beam.ParDo(packer).with_output_types(Any)
-        on_fn_api = isinstance(events.pipeline.runner, FnApiRunner)
-        # On live input FnApiRunner never gets past a Flatten, so rejected records travel with the blocks.
-        in_line = on_fn_api and not bounded
-        pick = _blocks_and_rejected if in_line else _blocks
-        blocks = packed | "Blocks" >> beam.FlatMap(pick).with_output_types(tuple[Stream, bytes])
-        if bounded:
-            folder = self.spill_to or (_scratch_folder(events.pipeline) if on_fn_api else None)
-            if folder:
-                blocks = blocks | "Spill" >> beam.ParDo(Spill(folder)).with_output_types(tuple[Stream, Any])
-            groups = blocks | "Group" >> beam.GroupByKey()
-            results = groups | "ProcessGroup" >> beam.ParDo(ProcessGroup(spec, options, spilled=bool(folder)))
-        else:
-            # On live input FnApiRunner fires every timer after every bundle, and it mixes up the timers
-            # of two transforms.
-            has_watermark = not on_fn_api
-            if not has_watermark and (options.idle_expiry or options.save_models):
-                raise ValueError(
-                    "idle_expiry and save_models need watermarks, which FnApiRunner lacks on a stream: "
-                    "use PrismRunner or BundleBasedDirectRunner"
-                )
-            results = blocks | "ProcessStream" >> beam.ParDo(ProcessStream(spec, options, has_watermark))
         rejected = results | "Refused" >> beam.FlatMap(_records, "rejected")
-        if not in_line:
-            unread = packed | "Unread" >> beam.FlatMap(_rejected)
-            rejected = (unread, rejected) | "Rejected" >> beam.Flatten()
+        if unread is not None:
+            rejected = (unread | "Unread" >> beam.FlatMap(_rejected), rejected) | "Rejected" >> beam.Flatten()
         outputs = Collections({"rejected": rejected})
-        for kind in (*spec.outputs, "timeline") if bounded else spec.outputs:
+        for kind in spec.outputs:
             outputs[kind] = results | kind.title() >> beam.FlatMap(_records, kind)
-        (records, batches), label = self.per_event, self.label
-        outputs.on_demand[records] = lambda: results | f"{label}.{records}" >> beam.FlatMap(_event_records)
-        outputs.on_demand[batches] = lambda: results | f"{label}.{batches}" >> beam.FlatMap(_event_batch)
-        outputs.on_demand["counts"] = lambda: results | f"{label}.counts" >> beam.Map(_event_count)
+        pickers: dict[str, Any] = dict(zip(self.per_event, (_event_records, _event_batch), strict=True))
+        pickers["counts"] = _event_count
         if bounded:
-            outputs.on_demand["models"] = lambda: results | f"{label}.models" >> beam.FlatMap(_models)
+            pickers |= {"timeline": _timelines, "models": _models, HISTORIES: _histories}
+        for name, picker in pickers.items():
+            outputs.on_demand[name] = partial(results.apply, f"{self.label}.{name}" >> beam.FlatMap(picker))
         return outputs
+
+    def _run_bounded(self, events: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
+        """The models' outputs, and the packer's."""
+        runner = events.pipeline.runner
+        groups = _BOUNDED_GROUPS_ON_ONE_MACHINE if isinstance(runner, _LOCAL_RUNNERS) else _BOUNDED_GROUPS
+        packed, blocks = self._pack(events, groups, _blocks)
+        folder = self.spill_to or (_scratch(events.pipeline) if isinstance(runner, FnApiRunner) else None)
+        if folder:
+            blocks = blocks | "Spill" >> beam.ParDo(Spill(folder)).with_output_types(tuple[Stream, Any])
+        coverage = (
+            packed
+            | "Coverages" >> beam.FlatMap(only, Coverage).with_output_types(Any)
+            | "Coverage" >> beam.CombineGlobally(Coverage.merged).without_defaults().with_output_types(Any)
+        )
+        process = beam.ParDo(
+            ProcessGroup(self.spec, self.options, bool(folder)), beam.pvalue.AsList(coverage)
+        )
+        return blocks | "Group" >> beam.GroupByKey() | "ProcessGroup" >> process, packed
+
+    def _run_unbounded(self, events: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection | None]:
+        options, runner = self.options, events.pipeline.runner
+        # On live input FnApiRunner fires every timer after every bundle, and never gets past a Flatten.
+        has_watermark = not isinstance(runner, FnApiRunner)
+        if not has_watermark and (options.idle_expiry or options.save_models):
+            raise ValueError(
+                "idle_expiry and save_models need watermarks, which FnApiRunner lacks on a stream: "
+                "use PrismRunner or BundleBasedDirectRunner"
+            )
+        groups = options.key_groups
+        if groups is None:
+            groups = 1 if isinstance(runner, _LOCAL_RUNNERS) else _UNBOUNDED_GROUPS
+        packed, blocks = self._pack(events, groups, _blocks if has_watermark else _blocks_and_rejected)
+        # The name says how state is filed, so that a runner refuses an update that would not find it.
+        name = "ProcessStream" + f".{groups}groups" * (groups > 0)
+        name += f".{options.shards}shards" * (options.shards > 1)
+        results = blocks | name >> beam.ParDo(ProcessStream(self.spec, options, has_watermark))
+        return results, packed if has_watermark else None
+
+    def _pack(self, events: beam.PCollection, groups: int, pick: Any) -> tuple[Any, Any]:
+        packer = PackBlocks(self.spec, self.options.shards, groups, stamped=not events.is_bounded)
+        packed = events | "Pack" >> beam.ParDo(packer).with_output_types(Any)
+        return packed, packed | "Blocks" >> beam.FlatMap(pick).with_output_types(tuple[Stream, bytes])
 
 
 class Monitor(KeyedTransform):
@@ -135,7 +162,19 @@ class Classify(KeyedTransform):
     per_event = ("predictions", "prediction_batches")
 
 
-def _scratch_folder(pipeline: beam.Pipeline) -> str:
+def own_fields(spec: EventSpec, kind: str, carried: dict[str, Any], text: Any) -> dict[str, Any]:
+    """The types of the fields that a job adds to this kind of record, given those of the carried columns."""
+    fields = {} if kind == "rejected" else dict.fromkeys(spec.key_fields, text)
+    if kind == "incidents":
+        return fields | {name: carried[column] for name, column in spec.incident_fields.items()}
+    return fields | carried if kind in ("alarms", "scores", "predictions") else fields
+
+
+def only(item: Any, kind: type) -> Iterable[Any]:
+    return (item,) if isinstance(item, kind) else ()
+
+
+def _scratch(pipeline: beam.Pipeline) -> str:
     """A private folder that lasts as long as the pipeline object."""
     folder = tempfile.mkdtemp(prefix="isoline-")
     weakref.finalize(pipeline, shutil.rmtree, folder, ignore_errors=True)
@@ -143,7 +182,7 @@ def _scratch_folder(pipeline: beam.Pipeline) -> str:
 
 
 def _blocks(item: Any) -> Iterable[Any]:
-    return () if isinstance(item, list) else (item,)
+    return only(item, tuple)
 
 
 def _blocks_and_rejected(item: Any) -> Iterable[Any]:
@@ -166,11 +205,19 @@ def _event_batch(output: Output) -> Iterable[Any]:
     return () if output.table is None else (output.table.to_arrow(),)
 
 
-def _event_count(output: Output) -> int:
-    return 0 if output.table is None else len(output.table)
+def _event_count(output: Output) -> Iterable[int]:
+    return () if output.table is None else (len(output.table),)
+
+
+def _histories(output: Output) -> Iterable[Any]:
+    return output.records.get(HISTORIES, ())
+
+
+def _timelines(output: Output) -> Iterator[Record]:
+    return (timeline.record() for batch in _histories(output) for timeline in batch.timelines())
 
 
 def _models(output: Output) -> Iterator[tuple[str, float, str, bytes]]:
-    for final in output.records.get("models", ()):
-        model = final["processor"]
-        yield model.key, final["severity"], saved_models.file_name(model.key, model.shard), model.to_bytes()
+    for timeline in (timeline for batch in _histories(output) for timeline in batch.timelines()):
+        model = timeline.processor
+        yield model.key, timeline.severity, saved_models.file_name(model.key, model.shard), model.to_bytes()

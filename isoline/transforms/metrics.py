@@ -9,6 +9,7 @@ NAMESPACE = "isoline"
 EVENTS = Metrics.counter(NAMESPACE, "events")
 LATE = Metrics.counter(NAMESPACE, "late")
 REJECTED = Metrics.counter(NAMESPACE, "rejected")
+MODELS_RESET = Metrics.counter(NAMESPACE, "models_reset")
 RELEASED_EARLY = Metrics.counter(NAMESPACE, "released_early")
 _RECORDS = {
     "alarms": Metrics.counter(NAMESPACE, "alarms"),

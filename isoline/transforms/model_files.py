@@ -5,9 +5,13 @@ import uuid
 from apache_beam.io.filesystems import FileSystems
 
 from isoline.models.monitor import saved_models
+from isoline.models.monitor.kinds import class_for
 from isoline.models.monitor.processor import KeyProcessor
 from isoline.models.monitor.spec import EventSpec
-from isoline.transforms.packing import UNSHARDED, Stream
+from isoline.models.state import StateError, unpack
+from isoline.transforms.mixed import UNSHARDED, Stream
+
+_FILES_TO_CHECK = 16  # One job saved them all, so a few stand for the rest.
 
 
 def start(spec: EventSpec, stream: Stream, folder: str | None) -> KeyProcessor:
@@ -34,8 +38,15 @@ def save(processor: KeyProcessor, folder: str | None) -> None:
     FileSystems.rename([partial], [path])
 
 
-def require_models(folder: str) -> None:
-    """A misspelt folder would otherwise start every key cold, in silence."""
+def require_models(folder: str, spec: EventSpec) -> None:
+    """Raise `ValueError` before a job starts, if the folder is misspelt or its models do not fit."""
     pattern = FileSystems.join(folder, f"*{saved_models.SUFFIX}")
-    if not FileSystems.match([pattern], limits=[1])[0].metadata_list:
+    found = FileSystems.match([pattern], limits=[_FILES_TO_CHECK])[0].metadata_list
+    if not found:
         raise ValueError(f"start_from: {folder} holds no saved models: run a job with save_models first")
+    for entry in found:
+        try:
+            with FileSystems.open(entry.path) as file:
+                class_for(spec).restore(spec, unpack(class_for(spec).__name__, file.read()))
+        except StateError as error:
+            raise StateError(f"start_from: {FileSystems.split(entry.path)[1]}: {error}") from None

@@ -1,8 +1,9 @@
 """Pack events into blocks before any shuffle or state, where Beam's cost is per element."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, is_dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import apache_beam as beam
 import numpy as np
@@ -11,24 +12,29 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
-from isoline.models.events.blocks import CHUNK_ROWS, STAMP, Block
-from isoline.models.monitor.records import Record, rejection
-from isoline.models.monitor.spec import EventSpec
-from isoline.models.monitor.splitting import Splitter, group
+from isoline.kernels.arrays import Integers
+from isoline.models.events.blocks import CHUNK_ROWS, KEY, STAMP, Block
+from isoline.models.events.fields import rejection
+from isoline.models.monitor.coverage import Coverage
+from isoline.models.monitor.records import Record
+from isoline.models.monitor.spec import EventSpec, MonitorSpec
+from isoline.models.monitor.splitting import Splitter
 from isoline.transforms import block_bytes, metrics
-
-Stream: TypeAlias = tuple[str, int]  # the key, and the shard or UNSHARDED
-UNSHARDED = -1
+from isoline.transforms.mixed import UNSHARDED, MixedBlock, Stream, with_column
 
 _DICTS_AT_ONCE = 2048  # few enough to stay in the processor's cache
 _MAX_HELD_VALUES = 2**22
 
 
 class PackBlocks(beam.DoFn):
-    """Emits lists of rejected records, and (stream, bytes of a block) pairs."""
+    """Emits (group of keys, bytes of a block) pairs, lists of rejected records, and perhaps `Coverage`.
 
-    def __init__(self, spec: EventSpec, shards: int, stamped: bool) -> None:
-        self.spec, self.shards, self.stamped = spec, shards, stamped
+    With no `groups`, each stream is a group of its own.
+    """
+
+    def __init__(self, spec: EventSpec, shards: int, groups: int, stamped: bool) -> None:
+        self.spec, self.shards, self.groups, self.stamped = spec, shards, groups, stamped
+        self.follows_coverage = not stamped and isinstance(spec, MonitorSpec) and spec.silence
 
     def start_bundle(self) -> None:
         self._splitter = Splitter(self.spec)
@@ -87,17 +93,33 @@ class PackBlocks(beam.DoFn):
             metrics.REJECTED.inc(len(rejected))
             yield GlobalWindows.windowed_value(rejected, self._rejected_at)
         if everything or self._splitter.size >= _MAX_HELD_VALUES:
-            for key, block in self._splitter.take().items():
-                for shard, part in self._shard(block).items():
+            keys, runs = self._splitter.take_mixed()
+            for block, codes in runs:
+                if self.follows_coverage and block.rows.times is not None:
+                    used, places = np.unique(codes, return_inverse=True)
+                    coverage = Coverage.of([keys[code] for code in used.tolist()], places, block.rows.times)
+                    yield GlobalWindows.windowed_value(coverage)
+                for group, events in self._grouped(self._sharded(keys, block, codes)):
                     # The earliest timestamp holds the watermark back while the block is on its way.
-                    at = Timestamp(micros=int(part.carried[STAMP].min())) if self.stamped else MIN_TIMESTAMP
-                    yield GlobalWindows.windowed_value(((key, shard), block_bytes.encode(part)), at)
+                    at = Timestamp(micros=int(events.stamps.min())) if self.stamped else MIN_TIMESTAMP
+                    for piece in block_bytes.pieces(events):
+                        yield GlobalWindows.windowed_value((group, piece), at)
 
-    def _shard(self, block: Block) -> dict[int, Block]:
+    def _sharded(self, keys: list[str], block: Block, codes: Integers) -> MixedBlock:
         """By a hash of the event: the same on a retry, yet as good as random for the alarm rate."""
         if self.shards == 1:
-            return {UNSHARDED: block}
-        return group(block, (block.hashes() % np.uint64(self.shards)).astype(np.int64))
+            return MixedBlock([(key, UNSHARDED) for key in keys], with_column(block, KEY, codes))
+        shards = (block.hashes() % np.uint64(self.shards)).astype(np.int64)
+        used, codes = np.unique(codes * self.shards + shards, return_inverse=True)
+        streams = [(keys[code // self.shards], code % self.shards) for code in used.tolist()]
+        return MixedBlock(streams, with_column(block, KEY, codes))
+
+    def _grouped(self, events: MixedBlock) -> list[tuple[Stream, MixedBlock]]:
+        """A running job's state is filed by this hash, so it must never change."""
+        if not self.groups:
+            return [(own.streams[0], own) for own in events.apart()]
+        hashes = [zlib.crc32(key.encode()) + shard for key, shard in events.streams]
+        return [(("", group), part) for group, part in events.split(np.array(hashes) % self.groups).items()]
 
 
 def _as_mapping(element: Any) -> Mapping[str, Any] | None:

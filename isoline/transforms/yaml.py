@@ -35,7 +35,7 @@ class _WithRows(keyed.KeyedTransform):
         per_event = self.per_event[0]
 
         def rows(kind: str, name: str) -> beam.PCollection:
-            row_type, convert = _row(SCHEMAS[kind], carried if kind in ("alarms", per_event) else {})
+            row_type, convert = _row(SCHEMAS[kind], keyed.own_fields(self.spec, kind, carried, str))
             return records[kind] | name >> beam.Map(convert).with_output_types(row_type)
 
         outputs = keyed.Collections(

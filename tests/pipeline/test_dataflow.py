@@ -79,7 +79,7 @@ def test_step_names_are_stable_so_that_a_job_can_be_updated(source, monkeypatch)
         for each in (settings, settings | {"keep": ["note"]})
     )
     assert first == second
-    assert {"Monitor/ProcessStream", "Window.alarms", "PubSub.alarms"} <= first
+    assert {"Monitor/ProcessStream.128groups", "Window.alarms", "PubSub.alarms"} <= first
     assert not [name for name in first if "lambda" in name and not name.startswith("ReadKafka/Create")]
 
 

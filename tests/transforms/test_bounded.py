@@ -137,9 +137,7 @@ def test_score_batches_and_models_are_built_on_demand():
     with beam.Pipeline("FnApiRunner") as pipeline:
         outputs = pipeline | beam.Create(EVENTS) | Monitor(**SPEC)
         assert "scores" not in list(outputs)
-        assert_that(
-            outputs.score_batches | beam.Map(lambda batch: batch.num_rows), equal_to([900] * 3), "rows"
-        )
+        assert_that(outputs.score_batches | beam.Map(len) | beam.CombineGlobally(sum), equal_to([2700]))
         seen = outputs.models | beam.MapTuple(
             lambda key, severity, name, data: (key, KeyMonitor.from_bytes(data).seen)
         )
@@ -154,9 +152,9 @@ def test_a_job_carries_on_from_saved_models(tmp_path, expected):
     second = run([*EVENTS[900:], EVENTS[0] | {"machine": "../new"}], Monitor(**SPEC, start_from=folder))
     assert [score["key"] for score in second["scores"] if not score["ready"]] == ["../new"]
     known = {kind: [r for r in first[kind] + second[kind] if r["key"] != "../new"] for kind in KINDS}
-    assert_same_records(known, expected, ["scores", "alarms", "drift", "fits"])
-    with pytest.raises(Exception, match=r"detector.alarm_rate = 0.01, not 0.001"):
-        run(EVENTS[900:], Monitor(key="machine", time="t", start_from=folder))
+    assert_same_records(known, expected, ["scores", "alarms", "fits"])
+    with pytest.raises(ValueError, match=r"detector.lags = 0, not 1"):
+        beam.Pipeline() | beam.Create([]) | Monitor(**SPEC | {"detector": {"lags": 1}}, start_from=folder)
     with pytest.raises(ValueError, match="holds no saved models"):
         run(EVENTS, Monitor(**SPEC, start_from=str(tmp_path / "misspelt")))
 

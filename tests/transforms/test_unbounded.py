@@ -10,8 +10,7 @@ from apache_beam.transforms.window import TimestampedValue
 from isoline.models.monitor.spec import MonitorSpec
 from isoline.models.monitor.splitting import split_events
 from isoline.transforms import Monitor, metrics, model_state
-from isoline.transforms.model_state import ModelStore
-from isoline.transforms.packing import UNSHARDED
+from isoline.transforms.mixed import UNSHARDED
 from tests.models.streams import SPEC, START, assert_same_records, machine_events, plain_records, shuffled
 from tests.transforms.helpers import STREAMING, counter, out_of_order, run, script, stamped
 
@@ -159,54 +158,26 @@ def test_options_that_need_watermarks_are_refused_on_a_runner_without_them():
         events | Monitor(idle_expiry=60)
 
 
-class Cell:
-    def __init__(self):
-        self.value, self.writes = None, 0
-
-    def read(self):
-        return self.value
-
-    def write(self, value):
-        self.value, self.writes = value, self.writes + 1
-
-
-def feed(store, events, small, large):
-    with store.open(("m0", UNSHARDED), small, large) as monitor:
-        return monitor.process(split_events(store.spec, events)[0]["m0"])
-
-
-def test_the_large_cell_is_written_per_refit_and_a_rolled_back_bundle_leaves_no_trace():
-    events = machine_events(keys=1, rows=20_200)
-    store, small, large = ModelStore(MonitorSpec(**SPEC), None), Cell(), Cell()
-    feed(store, events[:20_000], small, large)
-    for event in events[20_000:]:
-        committed = small.value, large.value
-        failed = feed(store, [event], small, large)
-        small.value, large.value = committed
-        assert feed(store, [event], small, large).table.to_records() == failed.table.to_records()
-    assert large.writes < small.writes / 20
-    assert len(small.value) < len(large.value) / 2
-
-
-def test_an_update_keeps_the_models_unless_their_options_changed(caplog):
-    events, small, large = machine_events(keys=1), Cell(), Cell()
-    changes = [{"drift": None}, {"keep": ["t"]}, {"drift": None}, {"detector": {"alarm_rate": 0.1}}]
-    stores = [ModelStore(MonitorSpec(**SPEC | change), None) for change in changes]
-    outputs = [feed(store, events[200 * i : 200 * i + 200], small, large) for i, store in enumerate(stores)]
-    assert [output.table.first_n for output in outputs] == [1, 201, 401, 1]
-    assert "afresh" in caplog.text
-
-
 def test_step_names_and_state_ids_are_stable():
     pipeline = beam.Pipeline("BundleBasedDirectRunner")
     _ = (pipeline | script([]) | Monitor(**SPEC)).scores
     steps = {step.unique_name: step for step in pipeline.to_runner_api().components.transforms.values()}
-    inner = "Pack Blocks ProcessStream Unread Refused Rejected Alarms Incidents Drift Fits".split()  # noqa: SIM905
+    inner = "Pack Blocks ProcessStream.1groups Unread Refused Rejected Alarms Incidents Drift Fits".split()  # noqa: SIM905
     assert {name for name in steps if name.startswith("Monitor")} == {
         "Monitor",
         "Monitor.scores",
         *(f"Monitor/{name}" for name in inner),
     }
-    payload = beam_runner_api_pb2.ParDoPayload.FromString(steps["Monitor/ProcessStream"].spec.payload)
-    assert set(payload.state_specs) == {"buffer", "schedule", "model", "fitted"}
-    assert set(payload.timer_family_specs) == {"ts-release", "ts-end"}
+    payload = beam_runner_api_pb2.ParDoPayload.FromString(steps["Monitor/ProcessStream.1groups"].spec.payload)
+    assert set(payload.state_specs) == {"buffer", "schedule", "model", "fitted", "head", "snapshot", "log", "unconfirmed"}
+    assert set(payload.timer_family_specs) == {"ts-release", "ts-end", "ts-confirm"}
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [({"key_groups": 0}, "ProcessStream"), ({"key_groups": 8, "shards": 2}, "ProcessStream.8groups.2shards")],
+)
+def test_a_step_that_files_its_state_another_way_has_another_name(options, name):
+    pipeline = beam.Pipeline("BundleBasedDirectRunner")
+    _ = pipeline | script([]) | Monitor(**SPEC, **options)
+    assert f"Monitor/{name}" in pipeline.applied_labels

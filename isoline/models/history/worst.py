@@ -38,9 +38,12 @@ class WorstKeys:
     def __init__(self) -> None:
         self._kept: list[tuple[tuple[float, ...], str, Timeline]] = []
 
+    def wants(self, rank: tuple[float, ...], stream: str) -> bool:
+        return len(self._kept) < SHOWN_KEYS or (rank, stream) < self._kept[-1][:2]
+
     def offer(self, timeline: Timeline) -> None:
         entry = timeline.rank, timeline.heading["id"], timeline
-        if len(self._kept) < SHOWN_KEYS or entry[:2] < self._kept[-1][:2]:
+        if self.wants(*entry[:2]):
             bisect.insort(self._kept, entry, key=lambda entry: entry[:2])
             del self._kept[SHOWN_KEYS:]
 

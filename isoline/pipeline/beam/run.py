@@ -13,7 +13,8 @@ from apache_beam.io.filesystems import FileSystems
 
 from isoline import transforms
 from isoline.models.events.cells import holds_numbers
-from isoline.models.monitor.records import SCHEMAS, Record, carried_name
+from isoline.models.history.worst import TIMELINES
+from isoline.models.monitor.records import SCHEMAS, carried_name
 from isoline.pipeline.beam import dataflow, progress, sinks
 from isoline.pipeline.beam.runners import execute, new_pipeline, pipeline_options, runs_locally
 from isoline.pipeline.beam.sources import read_files
@@ -26,6 +27,8 @@ from isoline.pipeline.read.survey import Survey, survey
 from isoline.pipeline.write.folder import SUMMARY, OutputFolder, read_bytes, write_bytes
 from isoline.pipeline.write.summary import Summary, summarise
 from isoline.pipeline.write.tally import Tally
+from isoline.transforms.histories import KeyHistories
+from isoline.transforms.keyed import own_fields
 
 
 def run_job(job: Job, flags: Sequence[str] = (), also_writes: Sequence[str] = ()) -> Summary:
@@ -63,9 +66,8 @@ def build(
     out["rejected"] = records["rejected"] = (source.rejected, out.rejected) | "AllRejected" >> beam.Flatten()
     # DaskRunner runs only what leads to the last step.
     tallies = (source.tallies, *publish(out, job.output)) | "Published" >> beam.Flatten()
-    keys = out.timeline | "Keys" >> beam.Map(_without_buckets)
-    for_report = {"timelines": out.timeline, "models": out.models}
-    sinks.write_files(records | {"keys": keys}, parquet_schemas(job, found), for_report, tallies, staging)
+    keys = out.histories | "Keys" >> beam.FlatMap(KeyHistories.totals)
+    sinks.write_files(records | {"keys": keys}, parquet_schemas(job, found), out.histories, tallies, staging)
     if progress_folder:
         read = source.events | "BatchSizes" >> beam.Map(len)
         for stage, counts in (progress.READ, read), (progress.SCORED, out.counts):
@@ -96,10 +98,6 @@ def _check_writable(folder: str) -> None:
         raise JobError(f"save_models: {nearest} is not a folder that can be written to: name another")
 
 
-def _without_buckets(timeline: Record) -> Record:
-    return {name: value for name, value in timeline.items() if name not in ("buckets", "features")}
-
-
 def parquet_schemas(job: Job, found: Survey) -> dict[str, pa.Schema]:
     """Of the Parquet files, if the job writes Parquet."""
     if job.output.format != "parquet":
@@ -108,9 +106,8 @@ def parquet_schemas(job: Job, found: Survey) -> dict[str, pa.Schema]:
     copied = {carried_name(name): name for name in spec.keep} | ({"label": spec.label} if spec.label else {})
     carried = {"source": pa.string(), "row": pa.int64()}
     carried |= {field: _carried_type(name, found) for field, name in copied.items()}
-    with_carried = ("alarms", job.per_event)
     return {
-        kind: pa.schema([*SCHEMAS[kind], *(carried.items() if kind in with_carried else ())])
+        kind: pa.schema([*SCHEMAS[kind], *own_fields(spec, kind, carried, pa.string()).items()])
         for kind in job.kinds
     }
 
@@ -162,7 +159,7 @@ def _publish(job: Job, found: Survey, folder: OutputFolder, tally: Tally, summar
         final = {name: f"{kind}-{number:05}.{name.rpartition('.')[2]}" for number, name in enumerate(names)}
         summary["files"][kind] = list(final.values())
         staged |= final
-    summary["files"] |= {"timelines": [sinks.TIMELINES], "models": [sinks.MODELS]}
+    summary["files"] |= {"timelines": [TIMELINES], "models": [sinks.MODELS]}
     content = orjson.dumps(summary, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
     write_bytes(FileSystems.join(folder.staging, SUMMARY), content)
-    folder.publish(staged | {name: name for name in (sinks.TIMELINES, sinks.MODELS, SUMMARY)})
+    folder.publish(staged | {name: name for name in (TIMELINES, sinks.MODELS, SUMMARY)})

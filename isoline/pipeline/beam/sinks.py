@@ -13,14 +13,15 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
+from isoline.models.history.worst import KEYS_WITH_MODELS, SHOWN_KEYS, TIMELINES, WorstKeys
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.write.encode import arrow_table, json_lines
 from isoline.pipeline.write.folder import write_bytes
 from isoline.pipeline.write.tally import Tally
 from isoline.transforms import spill
+from isoline.transforms.histories import KeyHistories
 
-TALLY, TIMELINES, MODELS = "tally.json", "report-timelines.jsonl", "report-models.parquet"
-REPORTED_KEYS = 100
+TALLY, MODELS = "tally.json", "report-models.parquet"
 
 _ROWS_AT_ONCE = 65536
 _RECORDS_AT_ONCE = 8192
@@ -92,28 +93,26 @@ class _Write(beam.DoFn):
             yield GlobalWindows.windowed_value(self._tally)
 
 
-class _KeepShown(beam.DoFn):
-    """The report draws only a few keys, and the timelines and models of all could outweigh the input."""
+class _KeepWorst(beam.DoFn):
+    """Gives ((file, rank, stream, key), bytes) for the timelines and models of a bundle's worst keys."""
 
     def start_bundle(self) -> None:
-        self._shown: list[Any] = []
+        self._worst = WorstKeys()
 
-    def process(self, item: Any) -> None:
-        if isinstance(item, dict):
-            rank = (-item["severity"], -item["drifts"], -item["alarms"])
-            self._shown.append(((TIMELINES, rank, item["key"]), json_lines([item])))
-        else:
-            self._shown.append(((MODELS, (-item[1],), item[0]), item[-1]))
-        self._shown = sorted(self._shown)[:REPORTED_KEYS]
+    def process(self, histories: KeyHistories) -> None:
+        histories.offer_to(self._worst)
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
-        return map(GlobalWindows.windowed_value, self._shown)
+        for rank, record, model in self._worst.records():
+            for file, data in (TIMELINES, json_lines([record])), (MODELS, model):
+                if data:
+                    yield GlobalWindows.windowed_value(((file, rank, record["id"], record["key"]), data))
 
 
 def write_files(
     records: Mapping[str, beam.PCollection],
     schemas: Mapping[str, pa.Schema],
-    for_report: Mapping[str, beam.PCollection],
+    histories: beam.PCollection,
     tallies: beam.PCollection,
     folder: str,
 ) -> None:
@@ -124,9 +123,8 @@ def write_files(
             items
             | f"Write.{kind}" >> beam.ParDo(_Write(folder, kind, schemas.get(kind))).with_output_types(Any)
         )
-    for kind, items in for_report.items():
-        shown = items | f"Keep.{kind}" >> beam.ParDo(_KeepShown()).with_output_types(tuple[Any, bytes])
-        receipts.append(shown | f"Spill.{kind}" >> beam.ParDo(spill.Spill(folder)).with_output_types(Any))
+    worst = histories | "KeepWorst" >> beam.ParDo(_KeepWorst()).with_output_types(tuple[Any, bytes])
+    receipts.append(worst | "SpillWorst" >> beam.ParDo(spill.Spill(folder)).with_output_types(Any))
     (
         receipts
         | "Receipts" >> beam.Flatten()
@@ -144,9 +142,10 @@ def _total(receipts: Iterable[Any], folder: str) -> None:
         if isinstance(receipt, Tally):
             total.merge(receipt)
         else:
-            best[receipt[0][0]] = heapq.nsmallest(REPORTED_KEYS, [*best[receipt[0][0]], receipt])
+            best[receipt[0][0]] = heapq.nsmallest(SHOWN_KEYS, [*best[receipt[0][0]], receipt])
     write_bytes(FileSystems.join(folder, TIMELINES), b"".join(spill.fetch(at for _, at in best[TIMELINES])))
-    models = [{"key": key, "model": b"".join(spill.fetch([at]))} for (_, _, key), at in best[MODELS]]
+    places = best[MODELS][:KEYS_WITH_MODELS]
+    models = [{"key": key, "model": b"".join(spill.fetch([at]))} for (*_, key), at in places]
     table = pa.Table.from_pylist(models, pa.schema({"key": pa.string(), "model": pa.binary()}))
     with FileSystems.create(FileSystems.join(folder, MODELS)) as file:
         pq.write_table(table, file, compression="none", use_dictionary=False, write_statistics=False)

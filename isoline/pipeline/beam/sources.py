@@ -11,6 +11,7 @@ from isoline.pipeline.read.files import Part, read_part, split_part
 from isoline.pipeline.read.layout import Layout
 from isoline.pipeline.read.survey import Survey
 from isoline.pipeline.write.tally import Tally
+from isoline.transforms.keyed import only
 
 
 class BoundedInput(NamedTuple):
@@ -43,7 +44,3 @@ def _read(part: Part, source: Source, layout: Layout) -> Iterator[Any]:
         if len(events):
             yield events
     yield tally
-
-
-def only(item: Any, kind: type) -> Any:
-    return (item,) if isinstance(item, kind) else ()

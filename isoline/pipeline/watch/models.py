@@ -20,7 +20,7 @@ class ModelFolders:
             from isoline.transforms.model_files import require_models
 
             try:
-                require_models(job.start_from)
+                require_models(job.start_from, self._spec)
             except ValueError as error:
                 raise JobError(str(error)) from None
 
@@ -28,7 +28,7 @@ class ModelFolders:
         if not self._job.start_from:
             return saved_models.start(self._spec, key, None, self._pinned.get)
         from isoline.transforms import model_files
-        from isoline.transforms.packing import UNSHARDED
+        from isoline.transforms.mixed import UNSHARDED
 
         try:
             return model_files.start(self._spec, (key, UNSHARDED), self._job.start_from)

@@ -15,11 +15,11 @@ from isoline.kernels.arrays import Integers
 from isoline.models.events.blocks import STAMP
 from isoline.models.events.fields import ROW, rejection
 from isoline.pipeline.beam.runners import runs_locally
-from isoline.pipeline.beam.sources import only
 from isoline.pipeline.job.source import Source
 from isoline.pipeline.read.layout import Layout
 from isoline.pipeline.read.live import JsonDecoder, Lines
 from isoline.transforms import metrics
+from isoline.transforms.keyed import only
 
 _MESSAGES_AT_ONCE = 1024
 _TIMESTAMP = beam.DoFn.TimestampParam
