@@ -47,10 +47,14 @@ def test_a_key_that_pauses_or_stops_is_silent_and_the_end_of_the_input_is_not(th
 
 
 def test_a_silence_opens_while_the_key_is_away_whatever_its_own_clock_says():
-    events = [event | {"t": event["t"] - 7200 * (event["machine"] != "m1"), "at": event["t"]} for event in GAPPY]
+    events = [
+        event | {"t": event["t"] - 7200 * (event["machine"] != "m1"), "at": event["t"]} for event in GAPPY
+    ]
     group = OneGroup(**SPEC, ignore=["at"])
     for second in range(START, START + 300, 10):
-        group.feed([e for e in events if second <= e["at"] < second + 10], lambda e: e["at"]).advance(second + 10)
+        group.feed([e for e in events if second <= e["at"] < second + 10], lambda e: e["at"]).advance(
+            second + 10
+        )
         assert silences(group.records) == [("m1", "open", None)] * (second >= START + 250)
 
 
@@ -68,7 +72,10 @@ def test_a_key_of_several_columns_and_drift_alone(through):
     spec = SPEC | {"key": ["site", "machine"], "detector": None}
     records = through(events, Monitor(**spec))
     assert_same_records(records, plain_records(events, **spec))
-    assert {(window["site"], window["machine"]) for window in records["drift"]} == {("a|b", "m0"), ("a|b", "m1")}
+    assert {(window["site"], window["machine"]) for window in records["drift"]} == {
+        ("a|b", "m0"),
+        ("a|b", "m1"),
+    }
     assert max(window["end_n"] for window in records["drift"]) == 330
 
 
@@ -106,9 +113,16 @@ def test_the_totals_of_quiet_keys_are_those_of_their_timelines():
     class Totals(beam.PTransform):
         def expand(self, events):
             out = events | Monitor(**SPEC)
-            return {"timeline": out.timeline, "keys": out.histories | beam.FlatMap(lambda each: each.totals())}
+            return {
+                "timeline": out.timeline,
+                "keys": out.histories | beam.FlatMap(lambda each: each.totals()),
+            }
 
-    events = [event for event in machine_events(keys=300, rows=80) if event["t"] - START <= int(event["machine"][1:]) % 80]
+    events = [
+        event
+        for event in machine_events(keys=300, rows=80)
+        if event["t"] - START <= int(event["machine"][1:]) % 80
+    ]
     records = run(events, Totals(), ["timeline", "keys"])
     timelines = {record["id"]: record for record in records["timeline"]}
     assert all(totals.items() <= timelines[totals["id"]].items() for totals in records["keys"])

@@ -7,10 +7,7 @@ from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.testing.util import assert_that
 from apache_beam.transforms.window import TimestampedValue
 
-from isoline.models.monitor.spec import MonitorSpec
-from isoline.models.monitor.splitting import split_events
 from isoline.transforms import Monitor, metrics, model_state
-from isoline.transforms.mixed import UNSHARDED
 from tests.models.streams import SPEC, START, assert_same_records, machine_events, plain_records, shuffled
 from tests.transforms.helpers import STREAMING, counter, out_of_order, run, script, stamped
 
@@ -169,7 +166,16 @@ def test_step_names_and_state_ids_are_stable():
         *(f"Monitor/{name}" for name in inner),
     }
     payload = beam_runner_api_pb2.ParDoPayload.FromString(steps["Monitor/ProcessStream.1groups"].spec.payload)
-    assert set(payload.state_specs) == {"buffer", "schedule", "model", "fitted", "head", "snapshot", "log", "unconfirmed"}
+    assert set(payload.state_specs) == {
+        "buffer",
+        "schedule",
+        "model",
+        "fitted",
+        "head",
+        "snapshot",
+        "log",
+        "unconfirmed",
+    }
     assert set(payload.timer_family_specs) == {"ts-release", "ts-end", "ts-confirm"}
 
 
