@@ -22,8 +22,8 @@ _KEYS_AT_ONCE = 1024  # Their models are in memory together.
 class ProcessGroup(beam.DoFn):
     """Runs each stream's model over all of its events."""
 
-    def __init__(self, spec: EventSpec, options: RunOptions, spilled: bool) -> None:
-        self.spec, self.options, self.spilled = spec, options, spilled
+    def __init__(self, spec: EventSpec, options: RunOptions, pinned: dict[str, bytes], spilled: bool) -> None:
+        self.spec, self.options, self.pinned, self.spilled = spec, options, pinned, spilled
 
     def process(self, element: tuple[Stream, Iterable[Any]], coverage: list[Coverage]) -> Iterator[Output]:
         group, packed = element
@@ -35,7 +35,9 @@ class ProcessGroup(beam.DoFn):
                 yield from self._run(streams, own, coverage[0] if coverage else None)
 
     def _run(self, streams: list[Stream], blocks: list[Block], coverage: Coverage | None) -> Iterator[Output]:
-        processors = [model_files.start(self.spec, stream, self.options.start_from) for stream in streams]
+        processors = [
+            model_files.start(self.spec, stream, self.options.start_from, self.pinned) for stream in streams
+        ]
         histories = KeyHistories(processors)
         for chunk in ordered_chunks(blocks):
             output = MixedBlock(streams, chunk).run(processors)

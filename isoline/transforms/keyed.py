@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -17,10 +18,12 @@ from apache_beam.typehints.decorators import IOTypeHints
 from isoline.models.monitor import saved_models
 from isoline.models.monitor.coverage import Coverage
 from isoline.models.monitor.records import Output, Record
+from isoline.models.monitor.reference import reference_models
 from isoline.models.monitor.spec import ClassifierSpec, EventSpec, MonitorSpec, RunOptions
 from isoline.transforms import model_files
 from isoline.transforms.bounded import HISTORIES, ProcessGroup
 from isoline.transforms.mixed import Stream
+from isoline.transforms.model_state import StreamStep
 from isoline.transforms.packing import PackBlocks
 from isoline.transforms.spill import Spill
 from isoline.transforms.unbounded import REJECTED, ProcessStream
@@ -69,6 +72,13 @@ class KeyedTransform(beam.PTransform):
         self.spec, self.options = self.spec_class(**given), RunOptions(**run)
         if self.options.shards > 1 and self.spec.context.lags:
             raise ValueError("lags need a key's events in one sequence, so they cannot be used with shards")
+        self._pinned: dict[str, bytes] = {}
+        if isinstance(self.spec, MonitorSpec) and (drift := self.spec.drift) and drift.reference is not None:
+            if self.options.start_from:
+                raise ValueError("drift.reference: saved models bring their own, so remove it or start_from")
+            for key, model in reference_models(self.spec).items():
+                self._pinned[saved_models.file_name(key)] = model.to_bytes()
+            self.spec.drift = drift.model_copy(update={"reference": None})  # Workers need only the models.
 
     def default_type_hints(self) -> IOTypeHints:
         # Beam would read them from `expand`, and warn that it does not know `Collections`.
@@ -110,7 +120,7 @@ class KeyedTransform(beam.PTransform):
             | "Coverage" >> beam.CombineGlobally(Coverage.merged).without_defaults().with_output_types(Any)
         )
         process = beam.ParDo(
-            ProcessGroup(self.spec, self.options, bool(folder)), beam.pvalue.AsList(coverage)
+            ProcessGroup(self.spec, self.options, self._pinned, bool(folder)), beam.pvalue.AsList(coverage)
         )
         return blocks | "Group" >> beam.GroupByKey() | "ProcessGroup" >> process, packed
 
@@ -130,7 +140,8 @@ class KeyedTransform(beam.PTransform):
         # The name says how state is filed, so that a runner refuses an update that would not find it.
         name = "ProcessStream" + f".{groups}groups" * (groups > 0)
         name += f".{options.shards}shards" * (options.shards > 1)
-        results = blocks | name >> beam.ParDo(ProcessStream(self.spec, options, has_watermark))
+        step = StreamStep(self.spec, options, self._pinned, has_watermark, uuid.uuid4().hex)
+        results = blocks | name >> beam.ParDo(ProcessStream(step))
         return results, packed if has_watermark else None
 
     def _pack(self, events: beam.PCollection, groups: int, pick: Any) -> tuple[Any, Any]:

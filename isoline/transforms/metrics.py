@@ -10,6 +10,7 @@ EVENTS = Metrics.counter(NAMESPACE, "events")
 LATE = Metrics.counter(NAMESPACE, "late")
 REJECTED = Metrics.counter(NAMESPACE, "rejected")
 MODELS_RESET = Metrics.counter(NAMESPACE, "models_reset")
+PAGES_REFUSED = Metrics.counter(NAMESPACE, "pages_refused")
 RELEASED_EARLY = Metrics.counter(NAMESPACE, "released_early")
 _RECORDS = {
     "alarms": Metrics.counter(NAMESPACE, "alarms"),

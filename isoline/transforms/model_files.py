@@ -1,6 +1,7 @@
 """Starting from saved models and saving them, on any Beam file system."""
 
 import uuid
+from collections.abc import Mapping
 
 from apache_beam.io.filesystems import FileSystems
 
@@ -14,17 +15,23 @@ from isoline.transforms.mixed import UNSHARDED, Stream
 _FILES_TO_CHECK = 16  # One job saved them all, so a few stand for the rest.
 
 
-def start(spec: EventSpec, stream: Stream, folder: str | None) -> KeyProcessor:
-    """The stream's model from `folder`, or a new one if it has none there."""
+def start(
+    spec: EventSpec, stream: Stream, folder: str | None, files: Mapping[str, bytes] | None = None
+) -> KeyProcessor:
+    """The stream's model from `files` or `folder`, or a new one if it has none there."""
+    key, shard = stream[0], None if stream[1] == UNSHARDED else stream[1]
+    if files:
+        return saved_models.start(spec, key, shard, files.get)
+    if folder is None:
+        return class_for(spec)(spec, key, shard)
 
     def read(name: str) -> bytes | None:
-        if folder is None or not FileSystems.exists(path := FileSystems.join(folder, name)):
+        if not FileSystems.exists(path := FileSystems.join(folder, name)):
             return None
         with FileSystems.open(path) as file:
             return file.read()
 
-    key, shard = stream
-    return saved_models.start(spec, key, None if shard == UNSHARDED else shard, read)
+    return saved_models.start(spec, key, shard, read)
 
 
 def save(processor: KeyProcessor, folder: str | None) -> None:

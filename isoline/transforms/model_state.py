@@ -42,6 +42,7 @@ class StreamStep(NamedTuple):
 
     spec: EventSpec
     options: RunOptions
+    pinned: dict[str, bytes]  # by file name, the models that hold a drift reference
     has_watermark: bool
     name: str  # which no other has
 
@@ -71,10 +72,9 @@ class StoredModels:
     """One group's models during one call, which is at the stamp `now`. They leave the cache until `close`."""
 
     def __init__(self, step: StreamStep, group: Stream, cells: ModelCells, now: int) -> None:
-        self._spec, self._start_from = step.spec, step.options.start_from
-        self._job, self._group, self._cells = step.name, group, cells
+        self._step, self._spec, self._group, self._cells = step, step.spec, group, cells
         with _LOCK:
-            self._held = _CACHE.pop((self._job, group), None) or _Loaded(LiveKeys(self._spec))
+            self._held = _CACHE.pop((self._step.name, group), None) or _Loaded(LiveKeys(self._spec))
         if not (head := cells.head.read()):
             self._held = _Loaded(self._of_format_1(now))
             self._write_snapshot()
@@ -87,7 +87,7 @@ class StoredModels:
 
     def run(self, events: MixedBlock) -> list[Output]:
         """Events on which a model fails are rejected, and that key starts afresh."""
-        for stream in events.streams if self._start_from else ():
+        for stream in events.streams if self._step.options.start_from or self._step.pinned else ():
             if stream not in self.keys:
                 self._start_from_file(stream)
         try:
@@ -125,12 +125,14 @@ class StoredModels:
         if self._held.logged >= max(keys.nbytes // _MEMORY_PER_EVENT, len(keys) * _LEAST_EVENTS_PER_KEY):
             self._write_snapshot()
         with _LOCK:
-            _CACHE[self._job, self._group] = self._held
+            _CACHE[self._step.name, self._group] = self._held
 
     def _start_from_file(self, stream: Stream) -> None:
         """The model is copied into the log, since the file may be replaced before a replay."""
         try:
-            key = LiveKey(model_files.start(self._spec, stream, self._start_from))
+            key = LiveKey(
+                model_files.start(self._spec, stream, self._step.options.start_from, self._step.pinned)
+            )
         except StateError as error:
             note_reset(stream, error)
             return

@@ -87,13 +87,12 @@ class Turn:
         self._has_fired = True
         if self._release_at <= self._now:
             self._release(lambda held: held.stamps + self._delay < self._now)
-        if self._check_at <= self._now:
+        if self._check_at <= self._now or self._state.unconfirmed.read() is not None:
             self._check(self._now)
 
     def confirm(self) -> None:
         """The input has not ended, so the keys that the watermark has left behind are really silent."""
         if (passed := self._state.unconfirmed.read()) is not None:
-            self._state.unconfirmed.clear()
             self._check(min(passed, time.time_ns() // 1000), is_live=True)
 
     def end(self) -> None:
@@ -185,7 +184,7 @@ class Turn:
         events show that the input went on. Otherwise `confirm` opens it, unless `end` comes first.
         """
         latest, busy, passed = self._latest(), self._waiting.streams(), now - self._delay
-        self._check_at = END_OF_TIME
+        self._check_at, is_in_doubt = END_OF_TIME, False
         for stream, key in list(self._models.keys.items()):
             if stream in busy:
                 continue
@@ -200,9 +199,13 @@ class Turn:
                 self._outputs.append(key.processor.advance(passed + key.skew))
                 self._models.write(stream)
             else:
-                if self._state.unconfirmed.read() is None:
-                    self._state.confirm_timer.set(Timestamp.of(time.time() + _CONFIRM_SECONDS))
-                self._state.unconfirmed.write(now)
+                is_in_doubt = True
+        if not is_in_doubt:
+            self._state.unconfirmed.clear()
+        else:
+            if self._state.unconfirmed.read() is None:
+                self._state.confirm_timer.set(Timestamp(int(time.time()) + _CONFIRM_SECONDS))
+            self._state.unconfirmed.write(now)
         # An update may add `idle_expiry`, so an idle group is looked at again, ever more seldom.
         if self._models.keys and passed - latest < _LAST_REVIEW:
             self._plan(passed + max(_HOUR, 3 * (passed - latest)))

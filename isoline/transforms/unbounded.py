@@ -1,6 +1,5 @@
 """Unbounded input: the state and timers of a group of keys. turn.py has what is done with them."""
 
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,6 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec, TimerSpec, on_timer
 
 from isoline.models.monitor.records import Output
-from isoline.models.monitor.spec import EventSpec, RunOptions
 from isoline.transforms.mixed import Stream
 from isoline.transforms.model_state import ModelCells, StreamStep
 from isoline.transforms.turn import GroupState, Turn
@@ -73,8 +71,8 @@ class ProcessStream(beam.DoFn):
         _callback(_END, Turn.end),
     )
 
-    def __init__(self, spec: EventSpec, options: RunOptions, has_watermark: bool) -> None:
-        self.step = StreamStep(spec, options, has_watermark, uuid.uuid4().hex)
+    def __init__(self, step: StreamStep) -> None:
+        self.step = step
 
     def process(
         self,

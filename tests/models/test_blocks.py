@@ -8,6 +8,7 @@ from isoline.models.monitor.records import EventTable, StreamName
 from isoline.models.monitor.spec import MonitorSpec
 from isoline.models.monitor.splitting import split_events
 from isoline.transforms.block_bytes import decode, encode
+from isoline.transforms.mixed import MixedBlock
 from tests.models.streams import shuffled
 
 
@@ -53,11 +54,11 @@ def test_blocks_with_other_fields_survive_bytes_and_joining(form):
     spec = {"time": "t", "keep": ["id"], "detector": {"categorical": ["c"]}}
     (first,) = pieces([{"x": 1, "t": 1, "id": "a", "c": "red", "_row": 4}], form=form, **spec)
     (second,) = pieces([{"y": 2, "x": 3, "t": 2, "id": 7}], form=form, **spec)
-    block = join([decode(encode(first)), decode(encode(second))])
+    block = join([decode(encode(MixedBlock([("", -1)], each)), ("", -1)).block for each in (first, second)])
     assert block.rows.names == ("x", "y")
     np.testing.assert_array_equal(block.rows.values, [[1, np.nan], [3, 2]])
     assert block.rows.categories == {"c": ["red", None]}
-    table = EventTable("", "", 1, block, {})
+    table = EventTable([StreamName("", "", {"key": ""})], np.zeros(2, int), np.arange(1, 3), block, {})
     assert [(record["input_id"], record["row"]) for record in table.to_records()] == [("a", 4), (7, None)]
     assert table.to_arrow()["input_id"].tolist() == ["a", "7"]
     assert table.to_arrow()["id"].tolist() == [record["id"] for record in table.to_records()]

@@ -49,7 +49,7 @@ class OneGroup:
 
     def update(self, **options):
         transform = Monitor(**options)
-        self.step = StreamStep(transform.spec, transform.options, True, uuid.uuid4().hex)
+        self.step = StreamStep(transform.spec, transform.options, {}, True, uuid.uuid4().hex)
 
     def move_to(self, worker):
         """Each worker has its own cache."""
@@ -59,7 +59,7 @@ class OneGroup:
         packer = PackBlocks(self.step.spec, 1, 1, stamped=True)
         packer.start_bundle()
         for event in events:
-            assert not packer.process(event, Timestamp(stamp(event)))
+            assert not [*packer.process(event, Timestamp(stamp(event)))]
         for item in packer.finish_bundle():
             self._turn(item.timestamp.micros, Turn.receive, item.value[1])
         return self

@@ -55,12 +55,12 @@ def test_a_silence_opens_while_the_key_is_away_whatever_its_own_clock_says():
         group.feed([e for e in events if second <= e["at"] < second + 10], lambda e: e["at"]).advance(
             second + 10
         )
-        assert silences(group.records) == [("m1", "open", None)] * (second >= START + 250)
+        assert silences(group.records) == [("m1", "open", None)] * (second >= START + 260)
 
 
 def test_a_stream_that_stops_altogether_is_silent_once_real_time_has_passed():
     stream = Script().add_elements(stamped(machine_events(rows=100))).advance_watermark_to(START + 1000)
-    stream = stream.advance_processing_time(time.time() + 3600).advance_watermark_to_infinity()
+    stream = stream.advance_processing_time(int(time.time()) + 3600).advance_watermark_to_infinity()
     assert [each[:2] for each in silences(run(stream, Monitor(**SPEC), **STREAMING))] == [
         (key, status) for key in ("m0", "m1") for status in ("closed", "open")
     ]
@@ -68,7 +68,7 @@ def test_a_stream_that_stops_altogether_is_silent_once_real_time_has_passed():
 
 @both_ways
 def test_a_key_of_several_columns_and_drift_alone(through):
-    events = [event | {"site": "a|b"} for event in machine_events(rows=330)]
+    events = [event | {"site": "a|b"} for event in machine_events(rows=860)]
     spec = SPEC | {"key": ["site", "machine"], "detector": None}
     records = through(events, Monitor(**spec))
     assert_same_records(records, plain_records(events, **spec))
@@ -76,7 +76,7 @@ def test_a_key_of_several_columns_and_drift_alone(through):
         ("a|b", "m0"),
         ("a|b", "m1"),
     }
-    assert max(window["end_n"] for window in records["drift"]) == 330
+    assert max(window["end_n"] for window in records["drift"]) == 860
 
 
 @both_ways
@@ -90,6 +90,15 @@ def test_a_model_trained_in_python_judges_a_job_and_does_not_learn(through, tmp_
     records = through(events, Monitor(key="machine", time="t", start_from=str(tmp_path), learn=False))
     assert np.mean([score["alarm"] for score in records["scores"] if score["n"] > 400]) > 0.95
     assert (len(records["fits"]), len(records["scores"]), len(records["rejected"])) == (0, 600, 600)
+
+
+@both_ways
+def test_drift_is_tested_against_a_given_table(through):
+    drift = {"window": 128, "reference": machine_events(rows=400, seed=1)}
+    events = [event | {"a": event["a"] + 2} for event in machine_events(rows=130)]
+    records = through(events, Monitor(**SPEC | {"drift": drift}))
+    assert {window["key"] for window in records["drift"] if window["drift"]} == {"m0", "m1"}
+    assert_same_records(records, plain_records(events, **SPEC | {"drift": drift}))
 
 
 @pytest.mark.parametrize("groups", [0, 3])

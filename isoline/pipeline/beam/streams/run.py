@@ -17,6 +17,7 @@ from isoline.pipeline.beam.runners import (
     runner_name,
     runs_locally,
 )
+from isoline.pipeline.beam.streams.paging import page
 from isoline.pipeline.beam.streams.sinks import publish, write_windows
 from isoline.pipeline.beam.streams.sources import read_stream
 from isoline.pipeline.errors import JobError
@@ -24,6 +25,7 @@ from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.files import absolute, is_local
 from isoline.pipeline.read.survey import unopened
 from isoline.pipeline.write.folder import SUMMARY
+from isoline.pipeline.write.pagers import pagers
 from isoline.pipeline.write.summary import line
 
 
@@ -80,6 +82,8 @@ def build_stream(pipeline: beam.Pipeline, job: Job) -> None:
     found = unopened(job)
     events, unreadable = read_stream(pipeline, job.source, found.layout)
     out, records = score(events, job, found)
+    for pager in pagers(job.output, found.layout.spec):
+        page(out.incidents, pager)
     # These are not flattened into the other rejected records, since FnApiRunner would hold them for ever.
     early = {"rejected": unreadable}
     for prefix, to_topics, to_files in ("", out, records), ("Unreadable.", early, early):
