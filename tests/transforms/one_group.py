@@ -1,4 +1,4 @@
-"""A plain runner for one group of keys, for what Beam's local runners cannot do: updates and altered state."""
+"""A plain runner for one group of keys, which can be updated and whose state can be altered."""
 
 import copy
 import uuid

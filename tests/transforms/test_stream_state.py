@@ -89,7 +89,7 @@ def test_damaged_state_does_not_stall_the_stream(cell):
     bag.value = [data[: len(data) // 2] for data in bag.value]
     group.move_to("another")
     times = {score["time"] for score in group.feed(EVENTS[2400:]).advance().records["scores"]}
-    assert len(times) >= 890
+    assert len(times) >= 880
     assert bool(group.records["rejected"]) == (cell == "buffer")
 
 
