@@ -132,8 +132,8 @@ def _incidents(streams: _Streams, results: RunFolder) -> list[Incident]:
 def _window(record: Record) -> DriftWindow:
     moved = record["contributions"][:_MOST_CAUSES] if record["drift"] else []
     verdict = record["l2"] or 0.0, record["drift"], moved, record.get("threshold")
-    changes = record.get("changes", ())[:_MOST_CAUSES]
-    return DriftWindow(record["end_n"], record["time"], *verdict, record["start_n"], changes)
+    change = record.get("changes", ())[:_MOST_CAUSES], record["early"], record.get("onset", True)
+    return DriftWindow(record["end_n"], record["time"], *verdict, record["start_n"], *change)
 
 
 def _add_totals(stream: Stream, totals: Record) -> None:

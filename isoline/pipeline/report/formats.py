@@ -93,9 +93,10 @@ def seconds(length: float | None) -> str:
 def differences(change: Record) -> list[str]:
     """Which of a drifted feature's median, spread and missing share changed enough to be worth a mention."""
     median, spread, missing = ([change[f"{part}_{when}"] for when in ("before", "after")] for part in _PARTS)
+    shift = 0 if None in median else abs(median[1] - median[0])
     changed = (
-        None not in median + spread and abs(median[1] - median[0]) > 0.2 * spread[0],
-        None not in spread and max(spread) > 1.25 * min(spread),
+        None not in spread and shift > 0.2 * spread[0],
+        None not in spread and max(spread) > max(1.25 * min(spread), min(spread) + shift / 2),
         None not in missing and abs(missing[1] - missing[0]) > 0.2 * max(missing),
     )
     return [*compress(_PARTS, changed)]

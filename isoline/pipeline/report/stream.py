@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -113,6 +112,8 @@ class DriftWindow(NamedTuple):
     threshold: float | None = None
     start_n: int = 0
     changes: Sequence[Record] = ()
+    is_early: bool = False
+    is_onset: bool = True
 
     @property
     def strength(self) -> float:
@@ -167,12 +168,9 @@ class Stream:
 
     @cached_property
     def onsets(self) -> list[DriftWindow]:
-        """The first window of each run of drifts, the strongest first."""
-        pairs = pairwise([None, *self.windows])
-        firsts = [
-            window for before, window in pairs if window and window.drift and not (before and before.drift)
-        ]
-        return sorted(firsts, key=lambda window: -window.strength)
+        """The first verdict on each change, the largest first."""
+        firsts = [window for window in self.drifts if window.is_onset] or self.drifts[:1]
+        return sorted(firsts, key=lambda window: -window.l2)
 
     @cached_property
     def suspects(self) -> list[str]:

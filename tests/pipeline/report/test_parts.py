@@ -80,7 +80,7 @@ def test_every_drift_reaches_the_drawn_level_and_no_other_window_does():
 @pytest.mark.parametrize(
     ("changed", "words"),
     [
-        ({"median_after": 12.5}, "load: the median went from 10 to 12.5."),
+        ({"median_after": 12.5, "spread_after": 0.7}, "load: the median went from 10 to 12.5."),
         ({"spread_after": 3.0}, "load: the spread went from 1 to 3."),
         ({"missing_after": 0.1}, "load: missing values went from 0% to 10%."),
         ({"gained": [{"category": "<b>", "before": 0.1, "after": 0.3}]}, "load: “<b>” went from 10% to 30%."),
