@@ -5,7 +5,6 @@ Times cover building and running the whole pipeline, with defaults (drift includ
 
 import multiprocessing
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -14,35 +13,16 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
-from apache_beam.ml.anomaly.base import AnomalyDetector
 from apache_beam.ml.anomaly.detectors.zscore import ZScore
-from apache_beam.ml.anomaly.specifiable import specifiable
 from apache_beam.ml.anomaly.transforms import AnomalyDetection
-from apache_beam.testing.test_stream import TestStream
-from apache_beam.transforms.window import TimestampedValue
-from river import anomaly, preprocessing
 
 from benchmarks.harness import Row, median_seconds, print_table
 from isoline.transforms import Monitor
 
 FEATURES = [f"x{j}" for j in range(8)]
 BATCH_ROWS = 2**16
-BUNDLE = 100
 
 _INPUT: list[Any] = []  # read in place by the pipeline, so that neither side pays for serialising it
-
-
-@specifiable(spec_type="BenchmarkHalfSpaceTrees")
-class HalfSpaceTrees(AnomalyDetector):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self.model = preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=0)
-
-    def learn_one(self, x: beam.Row) -> None:
-        self.model.learn_one(x._asdict())
-
-    def score_one(self, x: beam.Row) -> float:
-        return self.model.score_one(x._asdict())
 
 
 def batches(rows: int, keys: int, first: int = 0) -> Iterator[pa.RecordBatch]:
@@ -83,24 +63,6 @@ def batch_rate(elements: list[Any], make: Callable[[], beam.PTransform], repeats
     return len(elements) / median_seconds(lambda: run_batch(make()), repeats)
 
 
-def stream_rate(elements: list[Any], make: Callable[[], beam.PTransform], repeats: int) -> float:
-    """Each bundle has one event of every key, and the watermark passes it before the next arrives."""
-
-    def run() -> None:
-        stream = TestStream()
-        for second, start in enumerate(range(0, len(elements), BUNDLE)):
-            stream.add_elements(
-                [TimestampedValue(element, second) for element in elements[start : start + BUNDLE]]
-            )
-            stream.advance_watermark_to(second + 1)
-        with beam.Pipeline("BundleBasedDirectRunner", argv=["--streaming"]) as pipeline:
-            element = Any if isinstance(elements[0], dict) else tuple[str, beam.Row]
-            events = pipeline | stream.advance_watermark_to_infinity()
-            events | beam.Map(lambda event: event).with_output_types(element) | make()
-
-    return len(elements) / median_seconds(run, repeats)
-
-
 def arrow_seconds(rows: int, keys: int, repeats: int) -> float:
     return median_seconds(lambda: run_batch(monitor(), lambda _: batches(rows, keys)), repeats)
 
@@ -126,23 +88,6 @@ def dict_rows(scale: int, repeats: int) -> Iterator[Row]:
     _INPUT.clear()
 
 
-def stream_rows(scale: int, repeats: int) -> Iterator[Row]:
-    history = 3000 * BUNDLE
-    events = dicts(5 * BUNDLE * scale, BUNDLE, first=history)
-    # The peer's first bundle builds its trees, so that one is left out of its rate.
-    first, three = (
-        size / stream_rate(keyed_rows(events[:size]), lambda: AnomalyDetection(HalfSpaceTrees()), 1)
-        for size in (BUNDLE, 3 * BUNDLE)
-    )
-    peer = 2 * BUNDLE / (three - first)
-    with tempfile.TemporaryDirectory() as models:
-        run_batch(monitor(save_models=models), lambda _: batches(history, BUNDLE))
-        for order in "time", "arrival":
-            ours = stream_rate(events, lambda order=order: monitor(start_from=models, order=order), repeats)
-            case = f"streaming state, 100 warm keys, bundles of 100, `order: {order}`; peer: HalfSpaceTrees"
-            yield ratio_row(case, ours, peer, 10)
-
-
 def scaling_rows(scale: int, repeats: int) -> Iterator[Row]:
     rows, keys = 50_000 * scale, 10 * scale
     for case, small, large in (
@@ -163,7 +108,7 @@ def scaling_rows(scale: int, repeats: int) -> Iterator[Row]:
 def measure(quick: bool = False) -> list[Row]:
     scale, repeats = (1, 1) if quick else (10, 3)
     arrow_seconds(20_000, 2, 1)  # compiles
-    return [row for part in (dict_rows, stream_rows, scaling_rows) for row in part(scale, repeats)]
+    return [row for part in (dict_rows, scaling_rows) for row in part(scale, repeats)]
 
 
 if __name__ == "__main__":

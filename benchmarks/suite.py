@@ -8,7 +8,19 @@ from pathlib import Path
 
 from benchmarks.harness import Row
 
-_PARTS = ("detector", "quality", "tables", "drift", "classifier", "fleet", "beam", "files", "watch", "report")
+_PARTS = (
+    "detector",
+    "quality",
+    "tables",
+    "drift",
+    "classifier",
+    "fleet",
+    "beam",
+    "beam_fleet",
+    "files",
+    "watch",
+    "report",
+)
 
 
 def _measure(name: str, *arguments: object) -> list[Row]:

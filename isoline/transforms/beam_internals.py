@@ -1,9 +1,14 @@
 """Everything that relies on the insides of Beam. Check this file before raising the bound on its version."""
 
+from collections.abc import Callable
+from typing import Any
+
+import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability.fn_api_runner.fn_runner import ExtendedProvisionInfo, FnApiRunner
 from apache_beam.runners.portability.portable_runner import JobServiceHandle
+from apache_beam.transforms.core import CallableWrapperDoFn
 
 
 def local_runner(options: PipelineOptions) -> FnApiRunner:
@@ -11,3 +16,23 @@ def local_runner(options: PipelineOptions) -> FnApiRunner:
     encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
     provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
     return FnApiRunner(provision_info=ExtendedProvisionInfo(provision))
+
+
+class LeanDoFn(beam.DoFn):
+    """For steps that run on every tick of a stream. `process` must name all of its state and timers.
+
+    BundleBasedDirectRunner reads the signature of every method in `dir` several times for each bundle, to
+    find those. That takes five times as long as scoring a hundred keys.
+    """
+
+    def __dir__(self) -> list[str]:
+        return ["process"]
+
+
+class _LeanFunction(LeanDoFn, CallableWrapperDoFn):
+    pass
+
+
+def flat_map(function: Callable[..., Any], *arguments: Any) -> beam.ParDo:
+    """`beam.FlatMap` as a `LeanDoFn`."""
+    return beam.ParDo(_LeanFunction(function), *arguments)

@@ -21,6 +21,7 @@ from isoline.models.monitor.records import Output, Record
 from isoline.models.monitor.reference import reference_models
 from isoline.models.monitor.spec import ClassifierSpec, EventSpec, MonitorSpec, RunOptions
 from isoline.transforms import model_files
+from isoline.transforms.beam_internals import flat_map
 from isoline.transforms.bounded import HISTORIES, ProcessGroup
 from isoline.transforms.mixed import Stream
 from isoline.transforms.model_state import StreamStep
@@ -92,18 +93,18 @@ class KeyedTransform(beam.PTransform):
             events = events | "OneWindow" >> beam.WindowInto(GlobalWindows())
         results, unread = self._run_bounded(events) if bounded else self._run_unbounded(events)
         # Plain steps pick the records apart, since DaskRunner ignores tagged outputs.
-        rejected = results | "Refused" >> beam.FlatMap(_records, "rejected")
+        rejected = results | "Refused" >> flat_map(_records, "rejected")
         if unread is not None:
-            rejected = (unread | "Unread" >> beam.FlatMap(_rejected), rejected) | "Rejected" >> beam.Flatten()
+            rejected = (unread | "Unread" >> flat_map(_rejected), rejected) | "Rejected" >> beam.Flatten()
         outputs = Collections({"rejected": rejected})
         for kind in spec.outputs:
-            outputs[kind] = results | kind.title() >> beam.FlatMap(_records, kind)
+            outputs[kind] = results | kind.title() >> flat_map(_records, kind)
         pickers: dict[str, Any] = dict(zip(self.per_event, (_event_records, _event_batch), strict=True))
         pickers["counts"] = _event_count
         if bounded:
             pickers |= {"timeline": _timelines, "models": _models, HISTORIES: _histories}
         for name, picker in pickers.items():
-            outputs.on_demand[name] = partial(results.apply, f"{self.label}.{name}" >> beam.FlatMap(picker))
+            outputs.on_demand[name] = partial(results.apply, f"{self.label}.{name}" >> flat_map(picker))
         return outputs
 
     def _run_bounded(self, events: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
@@ -116,7 +117,7 @@ class KeyedTransform(beam.PTransform):
             blocks = blocks | "Spill" >> beam.ParDo(Spill(folder)).with_output_types(tuple[Stream, Any])
         coverage = (
             packed
-            | "Coverages" >> beam.FlatMap(only, Coverage).with_output_types(Any)
+            | "Coverages" >> flat_map(only, Coverage).with_output_types(Any)
             | "Coverage" >> beam.CombineGlobally(Coverage.merged).without_defaults().with_output_types(Any)
         )
         process = beam.ParDo(
@@ -147,7 +148,7 @@ class KeyedTransform(beam.PTransform):
     def _pack(self, events: beam.PCollection, groups: int, pick: Any) -> tuple[Any, Any]:
         packer = PackBlocks(self.spec, self.options.shards, groups, stamped=not events.is_bounded)
         packed = events | "Pack" >> beam.ParDo(packer).with_output_types(Any)
-        return packed, packed | "Blocks" >> beam.FlatMap(pick).with_output_types(tuple[Stream, bytes])
+        return packed, packed | "Blocks" >> flat_map(pick).with_output_types(tuple[Stream, bytes])
 
 
 class Monitor(KeyedTransform):

@@ -20,13 +20,14 @@ from isoline.models.monitor.records import Record
 from isoline.models.monitor.spec import EventSpec, MonitorSpec
 from isoline.models.monitor.splitting import Splitter
 from isoline.transforms import block_bytes, metrics
+from isoline.transforms.beam_internals import LeanDoFn
 from isoline.transforms.mixed import UNSHARDED, MixedBlock, Stream, with_column
 
 _DICTS_AT_ONCE = 2048  # few enough to stay in the processor's cache
 _MAX_HELD_VALUES = 2**22
 
 
-class PackBlocks(beam.DoFn):
+class PackBlocks(LeanDoFn):
     """Emits (group of keys, bytes of a block) pairs, lists of rejected records, and perhaps `Coverage`.
 
     With no `groups`, each stream is a group of its own.

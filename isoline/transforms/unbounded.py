@@ -10,6 +10,7 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec, TimerSpec, on_timer
 
 from isoline.models.monitor.records import Output
+from isoline.transforms.beam_internals import LeanDoFn
 from isoline.transforms.mixed import Stream
 from isoline.transforms.model_state import ModelCells, StreamStep
 from isoline.transforms.turn import GroupState, Turn
@@ -62,7 +63,7 @@ def _callback(timer: Any, action: Callable[[Turn], None]) -> Any:
     return on_timer(timer.timer_spec)(callback)
 
 
-class ProcessStream(beam.DoFn):
+class ProcessStream(LeanDoFn):
     """Keeps a group's events until the watermark passes them, and then runs its models."""
 
     wake, confirm, end = (

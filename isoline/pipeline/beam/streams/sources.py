@@ -19,6 +19,7 @@ from isoline.pipeline.job.source import Source
 from isoline.pipeline.read.layout import Layout
 from isoline.pipeline.read.live import JsonDecoder, Lines
 from isoline.transforms import metrics
+from isoline.transforms.beam_internals import LeanDoFn, flat_map
 from isoline.transforms.keyed import only
 
 _MESSAGES_AT_ONCE = 1024
@@ -45,11 +46,11 @@ def read_stream(pipeline: beam.Pipeline, source: Source, layout: Layout) -> tupl
         )
         lines = pipeline | "ReadPubSub" >> read | "Gather" >> beam.ParDo(Gather(name)).with_output_types(Any)
     items = lines | "Decode" >> beam.ParDo(Decode(layout)).with_output_types(Any)
-    events = items | "Events" >> beam.FlatMap(only, pa.RecordBatch)
-    return events, items | "Unreadable" >> beam.FlatMap(only, dict)
+    events = items | "Events" >> flat_map(only, pa.RecordBatch)
+    return events, items | "Unreadable" >> flat_map(only, dict)
 
 
-class Gather(beam.DoFn):
+class Gather(LeanDoFn):
     """A bundle's messages as `Lines` and timestamps, to be parsed together. A message's id is its row."""
 
     def __init__(self, subscription: str) -> None:
@@ -75,7 +76,7 @@ class Gather(beam.DoFn):
             yield GlobalWindows.windowed_value((lines, np.array(stamps)), Timestamp(micros=min(stamps)))
 
 
-class Decode(beam.DoFn):
+class Decode(LeanDoFn):
     """Each event keeps its own message's timestamp, in the column `STAMP`."""
 
     def __init__(self, layout: Layout) -> None:

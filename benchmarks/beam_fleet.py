@@ -1,0 +1,109 @@
+"""Many keys on Beam, as a stream and as a file: `python -m benchmarks.beam_fleet [--quick]`.
+
+Times are processor seconds for the whole pipeline or command, with defaults (drift included).
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import apache_beam as beam
+import pyarrow as pa
+import pyarrow.csv
+from apache_beam.runners.direct.direct_userstate import DirectRuntimeState
+from apache_beam.testing.test_stream import TestStream
+from apache_beam.transforms.window import TimestampedValue
+
+from benchmarks.beam import batches, dicts, monitor, run_batch
+from benchmarks.harness import Row, print_table
+from isoline.models.monitor.saved_models import file_name
+from isoline.transforms import metrics
+
+HISTORY = 3000  # events that each key has learned
+TRAINED_KEYS = 100  # A larger fleet starts from copies of their models.
+
+
+def train(folder: str, keys: int) -> None:
+    run_batch(monitor(save_models=folder), lambda _: batches(HISTORY * TRAINED_KEYS, TRAINED_KEYS))
+    for k in range(TRAINED_KEYS, keys):
+        os.link(*(Path(folder, file_name(f"machine{each}")) for each in (k % TRAINED_KEYS, k)))
+
+
+def stream(keys: int, ticks: int, **options: Any) -> tuple[float, float]:
+    """Events a second, and the bytes of state that each writes after the first tick, which loads the models.
+
+    A tick has one event of every key, and the watermark passes it before the next arrives.
+    """
+    events, script = dicts(keys * ticks, keys, first=HISTORY * keys), TestStream()
+    for start in range(0, len(events), keys):
+        tick = events[start : start + keys]
+        script.add_elements([TimestampedValue(event, event["t"]) for event in tick])
+        script.advance_watermark_to(tick[0]["t"] + 1)
+    written, encode = [], DirectRuntimeState._encode
+
+    def counting(cell: Any, value: Any) -> bytes:
+        data = encode(cell, value)
+        written.append(len(data) * bool(scored))
+        return data
+
+    def note(output: Any) -> Any:
+        scored.append(len(output.table))
+        return counted(output)
+
+    scored, counted, started = [], metrics.counted, time.process_time()
+    with (
+        mock.patch.object(DirectRuntimeState, "_encode", counting),
+        mock.patch.object(metrics, "counted", note),
+        beam.Pipeline("BundleBasedDirectRunner", argv=["--streaming"]) as pipeline,
+    ):
+        pipeline | script.advance_watermark_to_infinity() | monitor(**options)
+    seconds = time.process_time() - started
+    if sum(scored) != len(events):
+        raise RuntimeError("the stream did not score every event")
+    return len(events) / seconds, sum(written) / (len(events) - scored[0])
+
+
+def stream_rows(quick: bool) -> Iterator[Row]:
+    """The run with 100 keys is long enough to write its models again."""
+    sizes = ((100, 200), (1000, 20)) if quick else ((100, 2000), (10_000, 50))
+    with tempfile.TemporaryDirectory() as models:
+        train(models, sizes[-1][0])
+        for keys, ticks in sizes:
+            rate, size = stream(keys, ticks, start_from=models)
+            case = f"stream, {keys:,} warm keys of 8 features, {ticks:,} ticks"
+            yield Row(case, f"{rate:,.0f} events/s", "7,200", rate >= 7200)
+            yield Row(f"{case}: state written", f"{size:,.0f} bytes an event", "1,000", size <= 1000)
+
+
+def scan_seconds(keys: int, rows: int) -> float:
+    """Of a CSV file with one feature, the report included."""
+    with tempfile.TemporaryDirectory() as folder:
+        table = pa.Table.from_batches(batches(keys * rows, keys)).select(["key", "t", "x0"])
+        pyarrow.csv.write_csv(table, Path(folder, "fleet.csv"))
+        command = [sys.executable, "-m", "isoline", "scan", "fleet.csv", "--key", "key", "--time", "t"]
+        before = os.times()
+        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        return sum(os.times()[2:4]) - sum(before[2:4])
+
+
+def scan_rows(quick: bool) -> Iterator[Row]:
+    scan_seconds(2, 1000)  # compiles, if nothing has yet
+    for keys, rows, most in (100_000, 1, 7.6), (20_000, 100, 12.8):
+        keys //= 10 if quick else 1
+        seconds = scan_seconds(keys, rows)
+        yield Row(f"`scan`, {keys:,} keys of {rows} row(s)", f"{seconds:.1f} s", f"{most} s", seconds <= most)
+
+
+def measure(quick: bool = False) -> Iterator[Row]:
+    yield from stream_rows(quick)
+    yield from scan_rows(quick)
+
+
+if __name__ == "__main__":
+    print_table(measure("--quick" in sys.argv))
