@@ -2,6 +2,7 @@
 
 import json
 from importlib import resources
+from itertools import product
 from pathlib import Path
 
 import jsonschema
@@ -12,7 +13,8 @@ from isoline.pipeline.beam.runners import pipeline_options
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.job import Job
 from isoline.pipeline.job.loading import load_job
-from tests.pipeline.helpers import write
+from isoline.pipeline.read.survey import survey
+from tests.pipeline.helpers import job_for, write
 
 SOURCE = "source: {path: a.csv}\n"
 SCHEMA = json.loads((resources.files("isoline") / "job.schema.json").read_bytes())
@@ -30,8 +32,8 @@ def load(tmp_path, text):
         ("a,b\n1,2\n", "use `isoline scan`"),
         ("key: a\n", "source: add this setting"),
         ("sorce: {path: a.csv}\n", "sorce: unknown setting; did you mean 'source'?"),
-        ("source: a.csv\n", "source: should be a section, such as {path: a.csv}"),
-        ("source: {path: *.csv}\n", "put a glob that starts with * in quotes"),
+        ("source: a.csv\n", "source: should be a section, such as {path: data.csv}"),
+        ("source: {path: *.csv}\n", "put a glob or other text that starts with * in quotes"),
         (SOURCE + "drift: false\n", "`drift: null` turns it off"),
         ("source: {path: a.csv, dataset: Shuttle}\n", "source: set exactly one of"),
         ("source: {path: a.csv, encoding: hex}\n", "source.encoding: 'hex' is not an encoding"),
@@ -44,7 +46,7 @@ def load(tmp_path, text):
         (SOURCE + "alarm_rate: 0.1\n", "alarm_rate: unknown setting; it belongs under detector"),
         (
             SOURCE + "detector: {alarm_rate: 5}\n",
-            "detector.alarm_rate: should be less than or equal to 0.5, not 5",
+            "detector.alarm_rate: should be less than or equal to 0.5",
         ),
         (SOURCE + "features: temp\n", "features: should be a list"),
         (SOURCE + "key:\n", "key: has no value"),
@@ -53,6 +55,10 @@ def load(tmp_path, text):
         (SOURCE + "key: a\nkey: b\n", "key: set twice, again on line 3"),
         (SOURCE + "detector:\n\tseed: 1\n", "line 3: not valid YAML"),
         (SOURCE + "key: !!python/name:os.getcwd\n", "line 2: not valid YAML"),
+        (SOURCE + "detector: {alarm_rate:0.01}\n", "line 2: write `name: value`"),
+        (SOURCE + "keep: [a, b\nkey: c\n", "lines 2 to 3: not valid YAML: check"),
+        ('source: {path: "C:\\data\\a.csv"}\n', "backslash in single quotes"),
+        (SOURCE + "learn: false\n", "start_from"),
         (SOURCE + "key: !!int x\n", "not valid YAML"),
         (SOURCE + "classifier: {}\n", "label: a classifier learns from labels"),
         (SOURCE + "classifier: {}\nlabel: y\ndetector: {}\n", "detector: a job with a classifier"),
@@ -66,6 +72,42 @@ def test_a_mistake_names_the_field_and_the_fix(tmp_path, text, message):
     assert str(raised.value).startswith(str(tmp_path / "job.yaml"))
     assert message in str(raised.value)
     assert "\n" not in str(raised.value)
+
+
+SECRET_PLACES = [
+    "source:\n  kafka:\n    servers: a\n    topic: b\n    options:\n      sasl.password%s\n",
+    "source: {kafka: {servers: a, topic: b, options: {sasl.password%s}}}\n",
+    "source: {prometheus: {url: 'http://a', query: up, username: me, password%s}}\n",
+    SOURCE + "output:\n  webhook:\n    url%s\n",
+    SOURCE + "output:\n  webhook%s\n",
+    SOURCE + "output:\n  password%s\n",
+    SOURCE + "output%s\n",
+    "source%s\n",
+    SOURCE + "beam%s\n",
+]
+SLIPS = ["*%s", "!%s", "!%s! a", "&%s a, b: &%s c", "@%s", "%%%s", "[%s]", "{%s}", "%s: 1", "'%s"]
+SLIPS += ['"\\q%s"', "!!int %s", "%s", "https://me:%s@host/a", "https://host/hook/%s", "\x01%s", "|%s"]
+
+
+@pytest.mark.parametrize("place", SECRET_PLACES)
+def test_no_slip_around_a_secret_shows_it(tmp_path, place):
+    messages = []
+    for joint, slip in product([": ", ":", "=", " "], SLIPS):
+        try:
+            load(tmp_path, place % (joint + slip.replace("%s", "Sesame42")))
+        except JobError as error:
+            messages.append(str(error))
+    assert len(messages) > 40
+    assert [message for message in messages if "Sesame" in message] == []
+
+
+@pytest.mark.parametrize(
+    "path", ["ftp://me:Sesame@host/a.csv", "ftp://host/a.csv?token=Sesame", "x://a:b/Sesame@c"]
+)
+def test_a_secret_in_an_address_is_not_shown(path):
+    with pytest.raises(JobError, match="no file system") as raised:
+        survey(job_for(path))
+    assert "Sesame" not in str(raised.value)
 
 
 def test_yaml_values_mean_what_they_look_like(tmp_path):

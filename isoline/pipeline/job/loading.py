@@ -1,4 +1,7 @@
-"""From YAML text to a `Job`, or to one line that says what is wrong with it."""
+"""From YAML text to a `Job`, or to one line that says what is wrong with it.
+
+Any text in a job may be a password, so a message names the setting or the line, and never quotes a value.
+"""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +15,12 @@ from isoline.pipeline import limits
 from isoline.pipeline.errors import JobError, did_you_mean, shortened
 from isoline.pipeline.job.job import Job
 
-_YAML_HINTS = {"'\\t'": ": indent with spaces", "an alias": ": put a glob that starts with * in quotes"}
+_NAME = re.compile(r"[\w.-]*")
+_FIXES = {
+    "\t": "indent with spaces",
+    "*": "put a glob or other text that starts with * in quotes",
+    "\\": "put text with a backslash in single quotes",
+} | {mark: f"put text that starts with {mark} in quotes" for mark in "!&@%`"}
 
 
 def load_job(path: Path) -> Job:
@@ -26,11 +34,11 @@ def load_job(path: Path) -> Job:
     except OSError as error:
         raise JobError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
-        place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = next((hint for sign, hint in _YAML_HINTS.items() if sign in str(error)), "")
-        raise JobError(f"{path}{place}: not valid YAML: {error.problem}{hint}") from None
-    except yaml.YAMLError as error:
-        raise JobError(f"{path}: not YAML text in UTF-8: {str(error).splitlines()[0]}") from None
+        raise JobError(f"{path}, {_yaml_fault(error)}") from None
+    except yaml.YAMLError:
+        raise JobError(
+            f"{path}: not YAML text in UTF-8: save it as that, with no control characters"
+        ) from None
     except JobError as error:
         raise JobError(f"{path}: {error}") from None
 
@@ -45,13 +53,36 @@ def make_job(settings: object) -> Job:
     try:
         return Job.model_validate(settings)
     except ValidationError as error:
-        # A misspelt name also makes the right one missing, and is the better clue.
-        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise JobError(_explain(first)) from None
+        raise explained(error) from None
+
+
+def explained(error: ValidationError) -> JobError:
+    # A misspelt name also makes the right one missing, and is the better clue.
+    return JobError(_explain(min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")))
+
+
+def _yaml_fault(error: yaml.MarkedYAMLError) -> str:
+    """The parser's own words may quote the text, so only its marks are used."""
+    end: Any = error.problem_mark
+    start: Any = error.context_mark or end
+    found = end.buffer[end.pointer], start.buffer[start.pointer], end.buffer[end.pointer - 1]
+    fix = next((_FIXES[mark] for mark in found if mark in _FIXES), None)
+    lines = (
+        f"line {end.line + 1}"
+        if fix or start.line == end.line
+        else f"lines {start.line + 1} to {end.line + 1}"
+    )
+    return f"{lines}: not valid YAML: {fix or 'check the indentation, colons, quotes and brackets there'}"
+
+
+def _name(text: object) -> str:
+    """A setting's name, without what a missing space has joined to it, as in password=Sesame."""
+    name = _NAME.findall(str(text))[0]
+    return shortened(name if name == str(text) else f"{name}...")
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
-    place = [shortened(str(part)) for part in problem["loc"]]
+    place = [*map(_name, problem["loc"])]
     if problem["type"] == "extra_forbidden":
         advice = "unknown setting; " + _where_instead(place)
     elif problem["type"] == "missing":
@@ -61,15 +92,15 @@ def _explain(problem: Mapping[str, Any]) -> str:
     elif place == ["drift"] and isinstance(problem["input"], bool):
         advice = "it is on by default, and `drift: null` turns it off"
     elif place in (["source"], ["output"]) and isinstance(problem["input"], str):
-        advice = f"should be a section, such as {{path: {shortened(problem['input'])}}}"
+        advice = f"should be a section, such as {{path: {'data.csv' if place == ['source'] else 'out'}}}"
     else:
-        wanted = _WANTED.get(problem["type"]) or problem["msg"].removeprefix("Input ")
-        advice = f"{wanted}, not {shortened(repr(problem['input']))}"
+        advice = _WANTED.get(problem["type"]) or problem["msg"].removeprefix("Input ")
     return f"{'.'.join(place)}: {advice}" if place else advice
 
 
 _WANTED = {
     "model_type": "should be a section of `name: value` settings",
+    "dict_type": "should be a section of `name: value` settings",
     "tuple_type": "should be a list such as [a, b]",
     "list_type": "should be a list such as [a, b]",
     "string_type": "should be text (put it in quotes)",
@@ -128,8 +159,7 @@ class _JobLoader(yaml.SafeLoader):
         try:
             return super().construct_object(node, deep)
         except (ValueError, LookupError, AttributeError):  # such as `!!int x`
-            problem = "the value does not fit its tag"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+            raise yaml.MarkedYAMLError(problem_mark=node.start_mark) from None
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
         if not isinstance(node, yaml.MappingNode):
@@ -139,7 +169,7 @@ class _JobLoader(yaml.SafeLoader):
             if isinstance(name, yaml.ScalarNode):
                 if name.value in seen:
                     raise JobError(
-                        f"{shortened(name.value)}: set twice, again on line {name.start_mark.line + 1}"
+                        f"{_name(name.value)}: set twice, again on line {name.start_mark.line + 1}"
                     )
                 seen.add(name.value)
         # A section with every line commented out has its defaults: only a written null turns one off.
@@ -147,6 +177,10 @@ class _JobLoader(yaml.SafeLoader):
             if value.tag.endswith(":null") and not value.value:
                 if name.value in ("key", "time", "label"):
                     raise JobError(f"{name.value}: has no value: name a column, or remove the line")
+                if not _NAME.fullmatch(str(name.value)):
+                    raise JobError(
+                        f"line {name.start_mark.line + 1}: write `name: value`, with a colon and a space"
+                    )
                 no_settings = yaml.MappingNode("tag:yaml.org,2002:map", [])
                 node.value[index : index + 1] = [(name, no_settings)] if name.value == "classifier" else []
         return super().construct_mapping(node, deep)

@@ -20,5 +20,7 @@ class Section(BaseModel):
 class KafkaCluster(Section):
     servers: Text = Field(description="Bootstrap servers, as host:port,host:port.")
     options: dict[str, str | bool | int] = Field(
-        default={}, description="librdkafka properties. ${NAME} in a value is read from the environment."
+        default={},
+        repr=False,
+        description="librdkafka properties. ${NAME} in a value is read from the environment.",
     )
