@@ -44,11 +44,13 @@ class Fields(dict[str, Cells]):
             self.problems.setdefault(row, f"{name}: {cell!r:.80} is not a number{unit and f' in {unit}'}")
         return values
 
-    def times(self, name: str, zone: str, style: str | None = None) -> Integers:
+    def times(self, name: str, zone: str, style: str | None = None, may_be_missing: bool = False) -> Integers:
         micros = parse_times(self[name], zone, style)
         for row, cell in self._texts(name, np.flatnonzero(micros == NO_TIME)).items():
-            fault = "the time is missing" if is_missing(cell) else f"{cell!r:.80} is not a time"
-            self.problems.setdefault(row, f"{name}: {fault}")
+            if not is_missing(cell):
+                self.problems.setdefault(row, f"{name}: {cell!r:.80} is not a time")
+            elif not may_be_missing:
+                self.problems.setdefault(row, f"{name}: the time is missing")
         return micros
 
     def reject(self, unusable: np.ndarray, reason: str) -> None:

@@ -14,6 +14,7 @@ from apache_beam.io.filesystems import FileSystems
 from isoline import transforms
 from isoline.models.events.cells import holds_numbers
 from isoline.models.history.worst import TIMELINES
+from isoline.models.monitor.backtest import BacktestSpec
 from isoline.models.monitor.records import SCHEMAS, carried_name
 from isoline.pipeline.beam import dataflow, progress, sinks
 from isoline.pipeline.beam.runners import execute, new_pipeline, pipeline_options, runs_locally
@@ -29,6 +30,13 @@ from isoline.pipeline.write.summary import Summary, summarise
 from isoline.pipeline.write.tally import Tally
 from isoline.transforms.histories import KeyHistories
 from isoline.transforms.keyed import own_fields
+
+
+class _Backtest(transforms.Monitor):
+    spec_class = BacktestSpec
+
+
+_TRANSFORMS = {each.spec_class: each for each in (transforms.Monitor, transforms.Classify, _Backtest)}
 
 
 def run_job(job: Job, flags: Sequence[str] = (), also_writes: Sequence[str] = ()) -> Summary:
@@ -82,7 +90,7 @@ def score(
     folders = {name: absolute(path) for name in ("start_from", "save_models") if (path := getattr(job, name))}
     if (folder := folders.get("save_models")) and is_local(folder):
         _check_writable(folder)
-    transform = transforms.Monitor if job.classifier is None else transforms.Classify
+    transform = _TRANSFORMS[type(found.layout.spec)]
     try:
         out = events | transform(found.layout.spec, spill_to=spill_to, **job.run_options() | folders)
     except ValueError as error:

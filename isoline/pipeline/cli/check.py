@@ -22,15 +22,14 @@ def check_job(job: Job, flags: Sequence[str] = ()) -> Iterator[str]:
     if job.source.is_stream:
         set_streaming(job, options)
     pipeline = new_pipeline(options)
-    if job.source.is_stream:
-        found = unopened(job)
-        yield line("Input", f"{'Kafka' if job.source.kafka else 'Pub/Sub'} (not opened)")
-    elif all(path != "-" and is_local(path) for path in job.source.path or ()):
+    source = job.source
+    if source.dataset or (source.path and all(path != "-" and is_local(path) for path in source.path)):
         found = survey(job)
         yield from _described(found)
     else:
         found = unopened(job)
-        yield line("Input", f"{listed(part.name for part in found.parts)} (not opened)")
+        service = "Kafka" if source.kafka else "Pub/Sub" if source.pubsub else "Prometheus"
+        yield line("Input", f"{listed(source.path or [service])} (not opened)")
     if job.drift and job.drift.reference and all(map(is_local, job.drift.reference)):
         yield line("Reference", f"{sum(1 for _ in pinned_models(job, found.layout)):,} key(s)")
     if job.start_from and not is_local(job.start_from):

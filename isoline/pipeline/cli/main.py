@@ -9,11 +9,14 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from isoline.pipeline.errors import JobError
+
+if TYPE_CHECKING:
+    from isoline.pipeline.job.job import Job
 
 app = typer.Typer(
     help="Find anomalies and drift in files and streams. Start with: isoline scan FILE --out OUT",
@@ -59,9 +62,7 @@ def _options(
 @app.command(context_settings=WITH_BEAM_FLAGS)
 def run(context: typer.Context, job_file: JobFile) -> None:
     """Run a job on Beam. Further flags go to Beam, such as --direct_num_workers=2."""
-    from isoline.pipeline.job.loading import load_job
-
-    job = load_job(job_file)
+    job = _load(job_file)
     if job.source.is_stream:
         from isoline.pipeline.beam.streams.run import run_stream
 
@@ -98,10 +99,12 @@ def scan(
 ) -> None:
     """Find anomalies in files, with no job file."""
     from isoline.pipeline.beam.run import run_job
+    from isoline.pipeline.cli.compiling import announce_compiling
     from isoline.pipeline.job.loading import make_job
     from isoline.pipeline.write.folder import REPORT
     from isoline.pipeline.write.summary import line, summary_lines
 
+    announce_compiling()
     settings = _given(
         key=key, time=time, label=label, features=_names(features), ignore=_names(ignore), keep=_names(keep)
     )
@@ -119,19 +122,34 @@ def scan(
         _show([line("Report", str(write_report(out)))])
 
 
+@app.command(context_settings=WITH_BEAM_FLAGS)
+def backtest(
+    context: typer.Context,
+    job_file: JobFile,
+    known: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Real incidents: key, start, end.")
+    ] = None,
+    out: Annotated[str | None, typer.Option(metavar="FOLDER", help="Default: OUTPUT/backtest.")] = None,
+) -> None:
+    """Show what a job would have paged for at several alarm rates. No page is sent."""
+    job = _load(job_file)
+
+    from isoline.pipeline.cli import backtest
+
+    _show([*backtest.backtest(job, known, out, context.args)])
+
+
 @app.command()
 def watch(
     job_file: JobFile,
     until_end: Annotated[bool, typer.Option("--until-end", help="Stop at the end of the input.")] = False,
 ) -> None:
-    """Run a job live on this machine, from standard input, a growing file or Kafka."""
+    """Run a job live on this machine, from standard input, a growing file, Kafka or Prometheus."""
     from isoline.pipeline.signals import catch_stop
 
     should_stop = catch_stop()
 
-    from isoline.pipeline.job.loading import load_job
-
-    job = load_job(job_file)
+    job = _load(job_file)
 
     from isoline.pipeline.watch import command
     from isoline.pipeline.write.summary import summary_lines
@@ -151,9 +169,7 @@ def report(out: Annotated[str, typer.Argument(metavar="OUT", help="A run's outpu
 @app.command(context_settings=WITH_BEAM_FLAGS)
 def check(context: typer.Context, job_file: JobFile) -> None:
     """Check a job and show how it would read its input, without running it."""
-    from isoline.pipeline.job.loading import load_job
-
-    job = load_job(job_file)
+    job = _load(job_file)
 
     from isoline.pipeline.cli.check import check_job
 
@@ -192,6 +208,17 @@ def schema() -> None:
     from isoline.pipeline.job.job import Job
 
     print(json.dumps(Job.model_json_schema(), indent=2))
+
+
+def _load(job_file: Path) -> "Job":
+    from isoline.pipeline.job.loading import load_job
+
+    job = load_job(job_file)
+
+    from isoline.pipeline.cli.compiling import announce_compiling
+
+    announce_compiling()
+    return job
 
 
 def _source(files: list[str], *reading: Any) -> dict[str, Any]:

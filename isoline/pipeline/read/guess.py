@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -152,7 +153,7 @@ def time_style(
     styles = [given] if given else ["iso", COMPACT, EPOCH, "day-first", "month-first", "year-first"]
     if not given and "-" not in example:
         styles.remove("year-first")
-    styles = _best_styles(values, styles)
+    styles = best_styles(values, styles)
     if not given and _CLOCK.fullmatch(example):
         raise JobError(
             f"{name}: '{example}' has no date: name the column of dates as time "
@@ -172,7 +173,7 @@ def time_style(
     if styles[0] in ("iso", COMPACT) or len(styles) == 1:
         return style
     for more in further:
-        if len(styles := _best_styles(more, styles)) == 1:
+        if len(styles := best_styles(more, styles)) == 1:
             return styles[0]
     raise JobError(f"{name}: '{example}' is ambiguous: set source.time_format to {' or '.join(styles)}")
 
@@ -181,7 +182,7 @@ def _unread(column: Cells, style: str | None) -> int:
     return np.count_nonzero(parse_times(column, "UTC", style) == NO_TIME)
 
 
-def _best_styles(column: Cells, styles: list[str]) -> list[str]:
+def best_styles(column: Cells, styles: list[Any]) -> list[Any]:
     unread = {style: _unread(column, style) for style in styles}
     return [style for style in styles if unread[style] == min(unread.values())]
 
