@@ -1,6 +1,7 @@
 """`isoline backtest`, and its file of known incidents."""
 
 import json
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from isoline.pipeline.cli.main import app
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.read.known import read_known
 from tests.pipeline.helpers import job_for, records, write
-from tests.watch.services import receiver
+from tests.watch.services import Prometheus, Receiver
 
 START = datetime(2026, 1, 5, tzinfo=UTC)
 JOB = "source: {path: a.csv}\nkey: [host, metric]\ntime: time\n"
@@ -44,7 +45,7 @@ def micros(text):
 
 def test_a_backtest_finds_the_known_incident_and_sends_and_saves_nothing():
     write("a.csv", history())
-    with receiver() as hook:
+    with Receiver() as hook:
         pagers = f"output: {{webhook: {{url: '{hook.url}'}}, alertmanager: {{url: '{hook.url}'}}}}\n"
         write("job.yaml", JOB + pagers + "save_models: models\ndetector: {alarm_rate: 0.002}\n")
         shown = command("backtest", "job.yaml", "--known", write("known.csv", KNOWN))
@@ -65,6 +66,22 @@ def test_a_backtest_finds_the_known_incident_and_sends_and_saves_nothing():
     assert {"key": "b|cpu", "host": "b", "metric": "cpu"} in [
         {name: record[name] for name in ("key", "host", "metric")} for record in opened
     ]
+
+
+def test_a_backtest_reads_the_history_of_prometheus():
+    fault = (int(time.time()) - 3 * 3600) // 60 * 60
+
+    def load(at):
+        return np.random.default_rng(at).normal() + 40 * (fault <= at < fault + 900)
+
+    with Prometheus([({"job": "api", "host": "a"}, load)]) as server:
+        write("job.yaml", f"source: {{prometheus: {{url: '{server.url}', query: load, history: 2d}}}}\n")
+        assert "Prometheus (not opened)" in command("check", "job.yaml")
+        assert not server.requests
+        known = [{"key": '{job="api",host="a"}', "start": fault, "end": fault + 900}]
+        command("backtest", "job.yaml", "--known", write("known.jsonl", known), "--out", "here")
+    result = json.loads(Path("here/summary.json").read_text())["backtest"]
+    assert (result["weeks"], result["rates"][2]["found"]) == (pytest.approx(2 / 7, rel=0.01), 1)
 
 
 @pytest.mark.parametrize(

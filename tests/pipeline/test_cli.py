@@ -7,12 +7,15 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import numba
 import pytest
 from typer.testing import CliRunner
 
+from isoline.pipeline.cli.compiling import NOTICE, CompileNotice
 from isoline.pipeline.cli.main import app
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.loading import load_job
+from isoline.pipeline.watch.command import watch
 from tests.pipeline.helpers import csv_text, isoline, make_events, records, run, write
 
 EVENTS = make_events(600, spike_at=500)
@@ -97,7 +100,7 @@ def test_scan_names_flags_where_a_job_would_name_settings():
         command("scan", "b.csv", "--time", "time")
     with pytest.raises(JobError, match=r"^--key: b\.csv has no column 'k'"):
         command("scan", "b.csv", "--key", "k")
-    assert "none could alarm" in command("scan", "b.csv", "--time", "time", "--time-format", "day-first")
+    assert "every row fell in warm-up" in command("scan", "b.csv", "--time", "time", "--time-format", "day-first")
 
 
 def test_check_shows_the_columns_and_writes_nothing():
@@ -105,6 +108,55 @@ def test_check_shows_the_columns_and_writes_nothing():
     assert not Path("out").exists()
     with pytest.raises(JobError, match="did you mean 'temp'"):
         command("check", write("job.yaml", JOB + "features: [temps]"))
+
+
+def test_check_reports_saved_models_and_a_checkpoint_that_would_be_refused():
+    command("run", write("job.yaml", JOB + "save_models: models"))
+    assert "ready" in command(
+        "check", write("job.yaml", JOB + "start_from: models\ndetector: {alarm_rate: 0.01}")
+    )
+    with pytest.raises(JobError, match=r"start_from: .*detector\.lags"):
+        command("check", write("job.yaml", JOB + "start_from: models\ndetector: {lags: 2}"))
+    live = JOB.replace("path: out", "path: live")
+    watch(load_job(Path(write("job.yaml", live))), True, lambda: False)
+    assert "Checkpoint live" in command("check", write("job.yaml", live + "detector: {alarm_rate: 0.01}"))
+    with pytest.raises(JobError, match=r"checkpoint .*detector\.lags"):
+        command("check", write("job.yaml", live + "detector: {lags: 2}"))
+
+
+def test_drift_alone_against_a_training_set_with_no_time_column():
+    write(
+        "train.csv", [{name: e[name] for name in ("machine", "temp", "flow rate")} for e in make_events(4000)]
+    )
+    write("a.csv", [event | {"temp": event["temp"] + 6} for event in EVENTS])
+    write("job.yaml", JOB + "detector: null\ndrift: {window: 100, reference: train.csv}")
+    assert "Reference  2 key(s)" in command("check", "job.yaml")
+    assert "Alarms" not in command("run", "job.yaml")
+    assert {record["key"] for record in records("out", "drift") if record["drift"]} == {"007", "7"}
+    assert records("out", "alarms") == []
+    assert Path(command("report", "out").strip()).exists()
+
+
+def test_scan_takes_several_keys_and_stops_where_one_is_missing():
+    write("b.csv", [event | {"metric": metric} for event in EVENTS[:60] for metric in ("a", "b")])
+    arguments = "scan", "b.csv", "--time", "time", "--no-report", "--scores", "--key", "machine"
+    with pytest.raises(JobError, match=r"use --key machine --key metric\. .* add --ignore metric$"):
+        command(*arguments)
+    assert "4 of machine, metric" in command(*arguments, "--key", "metric")
+    assert {(r["key"], r["machine"], r["metric"]) for r in records("out", "scores")} == {
+        (f"{machine}|{metric}", machine, metric) for machine in ("007", "7") for metric in "ab"
+    }
+
+
+def test_compiling_is_announced_once_and_only_when_it_happens(capsys):
+    first, second = numba.njit(lambda x: x + 1), numba.njit(lambda x: x + 2)
+    with numba.core.event.install_listener("numba:compile", CompileNotice()):
+        capsys.readouterr()
+        first(1), second(1)
+    assert capsys.readouterr().err == NOTICE + "\n"
+    with numba.core.event.install_listener("numba:compile", CompileNotice()):
+        first(2)
+    assert capsys.readouterr().err == ""
 
 
 def test_init_writes_a_job_that_runs_and_overwrites_none():

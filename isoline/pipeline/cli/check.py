@@ -11,11 +11,12 @@ from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.files import is_local
 from isoline.pipeline.read.reference import pinned_models
 from isoline.pipeline.read.survey import Survey, survey, unopened
+from isoline.pipeline.watch.compatibility import check_checkpoint
 from isoline.pipeline.write.summary import column_lines, column_notes, line
 
 
 def check_job(job: Job, flags: Sequence[str] = ()) -> Iterator[str]:
-    """Lines that say how the job would read its input. Raises `JobError` where a run would."""
+    """Lines that say how the job would read its input. Raises `JobError` where a run, or a watch, would."""
     options = pipeline_options(job.beam, flags)
     dataflow.check_settings(job, options)
     dataflow.make_offline(options)
@@ -32,13 +33,16 @@ def check_job(job: Job, flags: Sequence[str] = ()) -> Iterator[str]:
         yield line("Input", f"{listed(source.path or [service])} (not opened)")
     if job.drift and job.drift.reference and all(map(is_local, job.drift.reference)):
         yield line("Reference", f"{sum(1 for _ in pinned_models(job, found.layout)):,} key(s)")
+    if checkpoint := check_checkpoint(job):
+        yield line("Checkpoint", f"{checkpoint} (watch goes on from it)")
     if job.start_from and not is_local(job.start_from):
         job = job.model_copy(update={"start_from": None})
+    # Building the pipeline also checks the saved models.
     if job.source.is_stream:
         build_stream(pipeline, job)
     else:
         folder = output_folder(job)
-        if is_local(folder.path):
+        if is_local(folder.path) and not checkpoint:
             folder.refuse_clashes(part.location for part in found.parts)
         build(pipeline, job, found, folder.staging)
     if runner_name(options) == "dataflow":

@@ -1,6 +1,7 @@
 """Say why the first run is slow."""
 
 import sys
+from functools import cache
 
 from numba.core import event
 
@@ -21,5 +22,6 @@ class CompileNotice(event.Listener):
         pass
 
 
+@cache
 def announce_compiling() -> None:
     event.register("numba:compile", CompileNotice())
