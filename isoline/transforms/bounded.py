@@ -1,5 +1,6 @@
 """Bounded input: gather each group's blocks, and run each key's events in order, with no state or timers."""
 
+import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -19,6 +20,28 @@ HISTORIES = "histories"
 _KEYS_AT_ONCE = 1024  # Their models are in memory together.
 
 
+class GroupOutput(Output):
+    """Its records may include `KeyHistories`, and so whole models."""
+
+
+class _UnmeasuredCoder(beam.coders.Coder):
+    """Runners encode a sample of each step's output only to show its size, and would save every model."""
+
+    def encode(self, value: Any) -> bytes:
+        return pickle.dumps(value)
+
+    def decode(self, encoded: bytes) -> Any:
+        return pickle.loads(encoded)
+
+    def estimate_size(self, value: Any) -> int:
+        return 0
+
+
+for _kind in GroupOutput, KeyHistories:
+    beam.coders.registry.register_coder(_kind, _UnmeasuredCoder)
+
+
+@beam.typehints.with_output_types(GroupOutput)
 class ProcessGroup(beam.DoFn):
     """Runs each stream's model over all of its events."""
 
@@ -49,7 +72,7 @@ class ProcessGroup(beam.DoFn):
                 histories.add_record(code, kind, record)
                 last.setdefault(kind, []).append(record)
             model_files.save(processor, self.options.save_models)
-        yield Output(records=last)
+        yield GroupOutput(records=last)
 
 
 def _batches(blocks: list[MixedBlock]) -> Iterator[list[MixedBlock]]:

@@ -23,6 +23,7 @@ from isoline.models.monitor.spec import ClassifierSpec, EventSpec, MonitorSpec, 
 from isoline.transforms import model_files
 from isoline.transforms.beam_internals import flat_map
 from isoline.transforms.bounded import HISTORIES, ProcessGroup
+from isoline.transforms.histories import KeyHistories
 from isoline.transforms.mixed import Stream
 from isoline.transforms.model_state import StreamStep
 from isoline.transforms.packing import PackBlocks
@@ -221,7 +222,7 @@ def _event_count(output: Output) -> Iterable[int]:
     return () if output.table is None else (len(output.table),)
 
 
-def _histories(output: Output) -> Iterable[Any]:
+def _histories(output: Output) -> Iterable[KeyHistories]:
     return output.records.get(HISTORIES, ())
 
 
@@ -230,6 +231,7 @@ def _timelines(output: Output) -> Iterator[Record]:
 
 
 def _models(output: Output) -> Iterator[tuple[str, float, str, bytes]]:
-    for timeline in (timeline for batch in _histories(output) for timeline in batch.timelines()):
-        model = timeline.processor
-        yield model.key, timeline.severity, saved_models.file_name(model.key, model.shard), model.to_bytes()
+    for batch in _histories(output):
+        for model, timeline in zip(batch.processors, batch.timelines(), strict=True):
+            name = saved_models.file_name(model.key, model.shard)
+            yield model.key, timeline.severity, name, model.to_bytes()
