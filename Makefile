@@ -48,6 +48,7 @@ figures: install
 test-integration: install .tools/kafka/.installed
 	PYTHON=$(BIN)/python sh tests/integration/install-runners.sh
 	sh tests/integration/install-browser.sh
+	sh tests/integration/install-prometheus.sh
 	$(BIN)/python -m pytest -q -m integration
 
 .tools/kafka/.installed: tests/integration/kafka-pom.xml

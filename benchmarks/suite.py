@@ -19,6 +19,7 @@ _PARTS = (
     "beam_fleet",
     "files",
     "watch",
+    "watch_fleet",
     "report",
 )
 

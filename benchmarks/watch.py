@@ -1,7 +1,6 @@
 """`isoline watch` as a user runs it: throughput, latency and memory. Events have 8 features."""
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -18,8 +17,6 @@ import pyarrow as pa
 from river import anomaly, preprocessing
 
 from benchmarks.harness import Row, median_seconds, print_table
-from isoline import StreamMonitor
-from isoline.models.monitor import saved_models
 from isoline.pipeline.write.encode import json_lines
 
 ISOLINE = str(Path(sys.executable).with_name("isoline"))
@@ -35,7 +32,6 @@ def measure(quick: bool = False) -> list[Row]:
             *_throughput(folder, 3_000_000 // shrink),
             _latency(folder, 500 // shrink),
             _memory_in_rows(folder, 10_000_000 // shrink),
-            *_warm_keys(folder, 10_000 // shrink),
         ]
 
 
@@ -136,26 +132,6 @@ def _memory_in_rows(folder: Path, count: int) -> Row:
     return Row(
         f"watch: memory over {count:,} events on standard input", result, "flat (5%)", late < 1.05 * early
     )
-
-
-def _warm_keys(folder: Path, keys: int) -> Iterator[Row]:
-    """Each key starts from its own copy of a model with a full reservoir, and then gets 100 more events."""
-    monitor, models = StreamMonitor(key="machine", time="t"), folder / "models"
-    monitor.process(events(0, 20_000))
-    models.mkdir()
-    (folder / "model").write_bytes(monitor.monitors["0"].to_bytes())
-    for key in range(keys):
-        os.link(folder / "model", models / saved_models.file_name(str(key)))
-    path, count, peak = folder / "keys.jsonl", 100 * keys, 0
-    _write(path, count, keys)
-    start = time.perf_counter()
-    with _watching(folder, path, "--until-end", start_from=str(models)) as (process, _):
-        while process.status() != psutil.STATUS_ZOMBIE:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.05)
-    yield Row(f"watch: peak memory of {keys:,} warm keys", f"{peak / 1e6:,.0f} MB", "2,000 MB", peak < 2e9)
-    rate = count / (time.perf_counter() - start)
-    yield Row(f"watch: {keys:,} keys in turn, loading and checkpoints included", f"{rate:,.0f} a second")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Debian's Prometheus and Alertmanager are unpacked into .tools, since installing them would start services.
+# Debian's Prometheus and Alertmanager go into .tools. Through apt they would start as services, open to the network.
 set -eu
 
 tools=$(cd "$(dirname "$0")/../.." && pwd)/.tools/prometheus
@@ -24,4 +24,10 @@ for package in *.deb; do
     dpkg-deb --extract "$package" .
     rm "$package"
 done
+# Debian's Alertmanager reads its templates from a fixed place.
+templates=usr/share/prometheus/alertmanager
+if [ ! -e "/$templates/default.tmpl" ] && ! install -D -m 644 -t "/$templates" "$templates"/*.tmpl; then
+    echo "As root, copy $tools/$templates/*.tmpl to /$templates, and try again." >&2
+    exit 1
+fi
 touch .installed
