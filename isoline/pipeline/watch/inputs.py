@@ -97,9 +97,13 @@ class KafkaInput(Input):
         offsets, stamps = (dict(position["offsets"]), position.get("stamps", ())) if position else (None, ())
         self._reader = TopicReader(source, offsets, stamps=dict(stamps))
         self._unfinished = set(self._reader.offsets) if until_end else None
+        self._is_behind = False
 
     def read(self, timeout: float, size: int) -> list[Lines]:
+        # In a backlog one partition may be read far ahead of another, whose keys would then look silent.
+        had_backlog = self._has_backlog()
         fetched = self._reader.read(timeout, size)
+        self._is_behind = len(self._reader.offsets) > 1 and (had_backlog or self._has_backlog())
         if self._unfinished is not None:
             self._unfinished = {each for each in self._unfinished if not self._reader.is_at_end(each)}
             self.ended = not self._unfinished
@@ -107,10 +111,8 @@ class KafkaInput(Input):
 
     def position(self) -> State:
         reader = self._reader
-        # One partition may be read far ahead of another, whose keys would then look silent.
-        is_behind = len(reader.offsets) > 1 and not all(map(reader.is_at_end, reader.offsets))
         offsets, stamps = ([*map(list, each.items())] for each in (reader.offsets, reader.stamps))
-        return {"offsets": offsets, "stamps": stamps, "is_behind": is_behind}
+        return {"offsets": offsets, "stamps": stamps, "is_behind": self._is_behind}
 
     def is_reachable(self) -> bool:
         return bool(self._reader.caught_up())
@@ -120,3 +122,6 @@ class KafkaInput(Input):
 
     def close(self) -> None:
         self._reader.close()
+
+    def _has_backlog(self) -> bool:
+        return not all(map(self._reader.is_at_end, self._reader.offsets))
