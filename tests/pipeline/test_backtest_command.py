@@ -130,6 +130,7 @@ def test_no_key_is_any_key_no_end_is_a_moment_and_a_date_is_a_whole_day():
         ("key,start,end\na,2026-01-13,2026-01-14\nb,2026-01-13,soon\n", "row 3: end: 'soon' is not a time"),
         ("key,start,end\na,2026-01-13 10:00,2026-01-13 09:00\n", "row 2: it ends before it starts"),
         ("key,start,end\na,01/02/2026,01/03/2026\n", "'01/02/2026' is ambiguous"),
+        ("key,start,end\na,45353.4,45353.5\n", "'45353.4' is ambiguous"),
     ],
 )
 def test_a_known_file_that_cannot_be_trusted_is_refused(text, message):

@@ -57,6 +57,7 @@ FORMS = {
     "comment": "# made by logger 2\n" + CLEAN,
     "comments as wide as the table": "# a,b,c,d\n# e,f,g,h\n" + CLEAN,
     "header in a comment": "# made by NumPy\n# " + CLEAN,
+    "titles of groups of columns": "When,Where,Readings,\n" + CLEAN,
     "Excel's sep line": "sep=;\n" + csv_text(EVENTS, ";"),
     "empty rows": "\n" + HEADER + "\n" + "".join(LINES[:9]) + "\n  \n,,,\n" + "".join(LINES[9:]) + ",,,\n\n",
     "header case and spaces": " TIME, Machine ,temp,flow rate\n" + BODY,

@@ -58,6 +58,7 @@ def load(tmp_path, text):
         (SOURCE + "detector: {alarm_rate:0.01}\n", "line 2: write `name: value`"),
         (SOURCE + "keep: [a, b\nkey: c\n", "lines 2 to 3: not valid YAML: check"),
         ('source: {path: "C:\\data\\a.csv"}\n', "backslash in single quotes"),
+        ("source:\n  path:\u00a0a.csv\n", "line 2 has a no-break space"),
         (SOURCE + "learn: false\n", "start_from"),
         (SOURCE + "key: !!int x\n", "not valid YAML"),
         (SOURCE + "classifier: {}\n", "label: a classifier learns from labels"),

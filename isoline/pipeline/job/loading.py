@@ -16,6 +16,7 @@ from isoline.pipeline.errors import JobError, did_you_mean, shortened
 from isoline.pipeline.job.job import Job
 
 _NAME = re.compile(r"[\w.-]*")
+_HARD_SPACE = re.compile(rb"^ *(-|[\w.]+:)?\xc2\xa0", re.MULTILINE)
 _FIXES = {
     "\t": "indent with spaces",
     "*": "put a glob or other text that starts with * in quotes",
@@ -30,6 +31,9 @@ def load_job(path: Path) -> Job:
             text = file.read(limits.MAX_JOB_BYTES + 1)
         if len(text) > limits.MAX_JOB_BYTES:
             raise JobError(f"a job file may have at most {limits.MAX_JOB_BYTES >> 10} KB")
+        if found := _HARD_SPACE.search(text):
+            line = text.count(b"\n", 0, found.end()) + 1
+            raise JobError(f"line {line} has a no-break space, as web pages do: type an ordinary one")
         return make_job(yaml.load(text, _JobLoader))
     except OSError as error:
         raise JobError(f"{path}: {error.strerror}") from None

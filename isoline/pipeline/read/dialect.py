@@ -167,7 +167,10 @@ def _header_index(rows: list[list[str]]) -> int:
         # The first column may be a data frame's index, which has no name.
         named = sum(j < len(row) and bool(row[j] or (j == 0 and len(used) == 2)) for j in used)
         if len(row) > used[-1] and 2 * named > len(used):
-            return index
+            # Titles of groups of columns leave gaps, which the header under them fills.
+            below = rows[min(index + 1, len(rows) - 1)]
+            is_title = not _numeric(below) and any(not row[j] and any(below[j : j + 1]) for j in used if j)
+            return index + is_title
     return 0
 
 

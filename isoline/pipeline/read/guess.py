@@ -165,7 +165,7 @@ def time_style(
         raise JobError(
             f"{name}: '{example}' {fault}: set source.time_format to a pattern such as '%d %b %Y %H:%M'"
         )
-    if styles[0] == EPOCH and _may_be_spreadsheet_days(values):
+    if styles[0] == EPOCH and may_be_spreadsheet_days(values):
         raise JobError(
             f"{name}: '{example}' may be a spreadsheet's date or seconds: "
             "set source.time_format to spreadsheet or epoch-seconds"
@@ -187,7 +187,7 @@ def best_styles(column: Cells, styles: list[Any]) -> list[Any]:
     return [style for style in styles if unread[style] == min(unread.values())]
 
 
-def _may_be_spreadsheet_days(values: pa.Array) -> bool:
+def may_be_spreadsheet_days(values: pa.Array) -> bool:
     micros = parse_times(values, "UTC", "epoch-seconds")
     days = micros[micros != NO_TIME] / 1e6
     return len(days) > 0 and _SPREADSHEET_DAYS[0] < days.min() and days.max() < _SPREADSHEET_DAYS[1]

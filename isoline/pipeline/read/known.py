@@ -14,12 +14,13 @@ from isoline.pipeline.errors import JobError, listed, shortened
 from isoline.pipeline.job.job import Job
 from isoline.pipeline.job.source import Source
 from isoline.pipeline.read.files import find_parts, read_part
-from isoline.pipeline.read.guess import best_styles, values_of
+from isoline.pipeline.read.guess import best_styles, may_be_spreadsheet_days, values_of
 from isoline.pipeline.read.layout import folded
 from isoline.pipeline.read.series_names import labels_of, name_of
 
 MAX_KNOWN = 100_000
 
+_DATE_ALONE = r"^\s*(\w+[-./ ]\w{1,9}[-./, ]+\d{1,4}|(19|20)\d{6})\s*$"
 _DAY = 86_400 * 10**6
 
 
@@ -62,9 +63,10 @@ def _time_style(fields: Fields, given: str | None) -> str | None:
     """A few incidents seldom tell the day from the month, so the job's `time_format` may."""
     times = values_of(pa.concat_arrays([fields["start"], fields["end"]]))
     styles = best_styles(
-        times, [COMPACT, None, *dict.fromkeys([given or "day-first", "day-first", "month-first"])]
+        times, [*dict.fromkeys([given or COMPACT, COMPACT, None, "day-first", "month-first"])]
     )
-    if styles == ["day-first", "month-first"] and given not in styles:
+    is_open = styles[:2] == ["day-first", "month-first"] or may_be_spreadsheet_days(times)
+    if is_open and (given is None or styles[0] != given):
         raise JobError(f"'{shortened(times[0].as_py())}' is ambiguous: write times as 2024-01-31 14:05")
     return styles[0]
 
@@ -72,7 +74,7 @@ def _time_style(fields: Fields, given: str | None) -> str | None:
 def _ends(fields: Fields, zone: str, style: str | None) -> Integers:
     """NO_TIME where there is none. A date alone stands for the whole of that day."""
     ends = fields.times("end", zone, style, may_be_missing=True)
-    is_date = pc.invert(pc.match_substring_regex(fields["end"], r":|\d{9}|\dT\d")).fill_null(False)
+    is_date = pc.match_substring_regex(fields["end"], _DATE_ALONE).fill_null(False)
     return ends + (_DAY - 1) * (is_date.to_numpy(zero_copy_only=False) & (ends != NO_TIME))
 
 
