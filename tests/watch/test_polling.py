@@ -108,6 +108,18 @@ def test_a_mistake_in_the_job_stops_it_at_once(world, answer, message):
         watch_steps(world.job, POLLS)
 
 
+def test_a_query_can_be_changed_only_until_it_has_found_something(world, caplog):
+    watch_steps(world.job, POLLS)
+    assert "has no values: check the query" in caplog.text
+    source, world.server.series = world.job["source"]["prometheus"], [({"host": "a"}, noisy())]
+    source["query"] = "node_load1"
+    watch_steps(world.job, POLLS)
+    assert steps_of() == list(HISTORY)
+    for change, message in ({"query": "up"}, "its query is node_load1"), ({"step": "5m"}, "its step is 60s"):
+        with pytest.raises(JobError, match=message):
+            watch_steps(world.job | {"source": {"prometheus": source | change}}, [])
+
+
 def test_no_key_expires_while_the_server_is_down(world):
     world.server.series = [({"host": "a"}, noisy())]
     watch_steps(world.job, POLLS)

@@ -6,7 +6,7 @@ from pathlib import Path
 from isoline.models.monitor.saved_specs import check_change, parsed_spec
 from isoline.models.monitor.spec import EventSpec
 from isoline.models.state import State, StateError
-from isoline.pipeline.errors import JobError, listed
+from isoline.pipeline.errors import JobError, listed, shortened
 from isoline.pipeline.job.job import Job
 from isoline.pipeline.watch.checkpoint import DATABASE, explained, read_progress
 from isoline.pipeline.watch.journal import Journal
@@ -34,7 +34,13 @@ def check_progress(job: Job, settings: Settings, saved: State) -> bool:
     is_cut_off = any(step.number > base and (step.lines or step.last) for step in Journal(folder).steps())
     if base or is_cut_off:
         _check_models(folder, saved, job.spec())
-    source, _ = resumed(saved_inputs(saved), settings.input)
+    source, position = resumed(saved_inputs(saved), settings.input)
+    # Another query may give other values under the same labels, and new series would miss their history.
+    if (now := job.source.prometheus) and position and position["has_values"]:
+        if position["query"].split() != now.query.split():
+            raise _refusal(folder, f"its query is {shortened(position['query'], 200)}")
+        if position["step"] != now.step_seconds:
+            raise _refusal(folder, f"its step is {position['step']}s")
     if is_cut_off and source != saved["input"]:
         raise JobError(
             f"the checkpoint in {folder} was reading {saved['input']} when it was cut off: "

@@ -27,7 +27,10 @@ class PrometheusInput(Input):
     ) -> None:
         self._source, self._query = source, RangeQuery(source, wanted)
         past = history(source)
+        # Until the query has found something, it is still being tried out, so its history is read afresh.
+        position = position if position and position["has_values"] else None
         self._position = position or {"next": past.start, "live_from": past.stop, "is_history": True}
+        self._position = self._position | {"query": source.query, "step": source.step_seconds}
         self._end = past.stop if until_end else None
         self._failures, self._retry_at = 0, 0.0
         self._has_answered, self._has_values = False, position is not None
@@ -60,7 +63,7 @@ class PrometheusInput(Input):
         return [Lines(NAME, chunk.rows, json_lines(pa.record_batch(chunk.columns | {TIME: chunk.rows})))]
 
     def position(self) -> State:
-        return self._position
+        return self._position | {"has_values": self._has_values}
 
     def is_reachable(self) -> bool:
         return not self._failures
