@@ -1,6 +1,7 @@
 """Reading a Kafka topic from given offsets, and publishing records. Shared by `watch` and Beam."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from itertools import count, groupby
@@ -286,4 +287,7 @@ def _client(kind: Any, cluster: KafkaCluster, defaults: Mapping[str, Any], neede
     try:
         return kind({"log_level": 3, **defaults, **options, "bootstrap.servers": cluster.servers, **needed})
     except KafkaException as error:
-        raise JobError(f"kafka.options: {error.args[0].str()}") from None
+        message = error.args[0].str()  # It may quote a password.
+        for value in sorted(map(str, options.values()), key=len, reverse=True):
+            message = re.sub(rf"(?<![\w.]){re.escape(value)}(?![\w.])", "***", message) if value else message
+        raise JobError(f"kafka.options: {message}") from None

@@ -21,7 +21,7 @@ from isoline.pipeline.job.output import KafkaOutput
 from isoline.pipeline.job.source import KafkaSource
 from isoline.pipeline.kafka import Publisher, TopicReader
 from tests.integration.test_prism import prism  # noqa: F401
-from tests.models.streams import machine_events
+from tests.models.streams import SPEC, machine_events, plain_records
 from tests.watch.helpers import (
     Command,
     append,
@@ -36,6 +36,7 @@ from tests.watch.helpers import (
     watch_steps,
     watch_to_end,
 )
+from tests.watch.services import Receiver
 
 pytestmark = pytest.mark.integration
 
@@ -177,6 +178,24 @@ def test_run_raises_alarms_while_it_runs_and_the_counts_balance(kafka, runner, r
     assert len(records("out", "rejected")) == 2
     assert_as_in_plain_run(partial(records, "out"), EVENTS, ["alarms", "scores"])
     assert_as_in_plain_run(lambda kind: alarms.records(), EVENTS, ["alarms"])
+
+
+@pytest.mark.parametrize("runner", ["direct", "prism"])
+def test_run_pages_a_receiver_that_was_down(kafka, runner, request):
+    topic, events = Topic(kafka), machine_events(keys=2)[:1600]
+    expected = {(each["id"], each["status"]) for each in plain_records(events, **SPEC)["incidents"]}
+    beam = request.getfixturevalue("prism") if runner == "prism" else {}
+    with Receiver() as hook, Receiver() as alertmanager:
+        hook.is_down = True
+        output = {"webhook": {"url": hook.url}, "alertmanager": {"url": alertmanager.url}}
+        with Command("run", settings(source=topic.source(), output=output, beam=beam)) as command:
+            topic.send_by_key(events)
+            command.wait_for(lambda: len(hook.requests) >= 2)
+            hook.is_down = False
+            command.wait_for(lambda: {(page["id"], page["status"]) for page in hook.received} == expected)
+            command.wait_for(lambda: len(alertmanager.received) >= len(expected))
+    assert expected
+    assert {alert["labels"]["machine"] for (alert,) in alertmanager.received} == {"m0", "m1"}
 
 
 def test_a_batch_job_publishes_too(kafka):

@@ -14,6 +14,7 @@ from isoline.transforms import Classify, Monitor
 from tests.models.streams import SPEC, START, assert_same_records, machine_events, plain_records, shuffled
 from tests.transforms import test_classify
 from tests.transforms.helpers import out_of_order, run, script
+from tests.transforms.test_fleets import GAPPY
 
 pytestmark = pytest.mark.integration
 
@@ -72,6 +73,11 @@ def test_late_events_a_full_buffer_and_expiry(prism):
         (600, 1, False),
     ]
     assert (records.counter("late"), records.counter("released_early")) == (1, 6)
+
+
+def test_silences_are_found_by_timers_and_the_end_of_the_stream_raises_none(prism):
+    records = run(stream(out_of_order(GAPPY)), Monitor(**SPEC, key_groups=1), streaming=True, **prism)
+    assert_same_records(records, plain_records(GAPPY, **SPEC))
 
 
 def test_a_stream_is_classified_as_the_batch_is(prism):

@@ -11,6 +11,7 @@ from apache_beam.transforms.window import TimestampedValue
 from isoline.pipeline.beam.streams import kafka_io
 from isoline.pipeline.beam.streams.sinks import _message
 from isoline.pipeline.beam.streams.sources import Decode, Gather
+from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.loading import make_job
 from isoline.pipeline.job.source import KafkaSource
 from isoline.pipeline.messages import MAX_MESSAGE_BYTES, message_body
@@ -60,3 +61,10 @@ def test_a_pubsub_message_is_bounded_and_long_ids_stay_apart():
     assert len(first.data) <= MAX_MESSAGE_BYTES
     assert first.attributes != second.attributes
     assert len(first.attributes["id"].encode()) <= 1024
+
+
+def test_an_option_that_kafka_refuses_is_named_without_its_value(monkeypatch):
+    monkeypatch.setenv("SECRET", "hunter2")
+    source = KafkaSource(servers="127.0.0.1:1", topic="events", options={"security.protocol": "${SECRET}"})
+    with pytest.raises(JobError, match=r'"\*\*\*".*security.protocol'):
+        kafka_io.TopicReader(source)

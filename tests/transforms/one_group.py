@@ -61,7 +61,10 @@ class OneGroup:
         for event in events:
             assert not [*packer.process(event, Timestamp(stamp(event)))]
         for item in packer.finish_bundle():
-            self._turn(item.timestamp.micros, Turn.receive, item.value[1])
+            if isinstance(item.value, list):
+                self.records["rejected"] += item.value
+            else:
+                self._turn(item.timestamp.micros, Turn.receive, item.value[1])
         return self
 
     def advance(self, seconds=None):

@@ -110,6 +110,16 @@ def test_a_model_that_fails_costs_only_its_own_key(monkeypatch):
     assert ["ZeroDivisionError" in record["reason"] for record in records["rejected"]] == [True]
 
 
+@pytest.mark.parametrize("field", ["k", "t", "x", "note", "c", "y", "_row", "_source", "_key", "_stamp", 5])
+def test_an_event_with_any_value_is_scored_or_rejected(field):
+    event = {"k": "a", "t": START, "x": 1.0, "note": "n", "c": "red", "y": 0, "_row": 1, "_source": "s"}
+    values = ["\ud800", b"\xff", 10**400, 1e308, float("inf"), None, "", [1, [2]], {1: 2}, object(), 1j, True]
+    for value in values:
+        group = OneGroup(key="k", time="t", keep=["note"], label="y", detector={"categorical": ["c"]})
+        records = group.feed([event, event | {field: value}], lambda _: START).advance().records
+        assert len(records["scores"]) + len(records["rejected"]) == 2
+
+
 def test_no_item_of_state_passes_the_size_limit(monkeypatch):
     monkeypatch.setattr(block_bytes, "MAX_BYTES", 4000)
     group = OneGroup(**SPEC).feed(EVENTS[:1800]).advance(START + 300)

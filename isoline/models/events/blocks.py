@@ -170,7 +170,10 @@ def _ranks(column: Column) -> np.ndarray:
     """Numbers that sort as the cells do. Whole numbers stand for themselves."""
     if isinstance(column, np.ndarray) and column.dtype != object:
         return column
-    array = pa.array(column) if isinstance(column, np.ndarray) else column
+    try:
+        array = pa.array(column) if isinstance(column, np.ndarray) else column
+    except (pa.ArrowException, OverflowError):  # the cells are of several types
+        array = pa.array([*map(str, column)])
     if pa.types.is_integer(array.type):
         return array.fill_null(0).to_numpy()
     encoded = array.dictionary_encode()

@@ -44,7 +44,7 @@ class Timeline:
     For a classifier, an alarm is a positive prediction and the score is its probability.
     """
 
-    def __init__(self, processor: KeyProcessor, total: int = 0) -> None:
+    def __init__(self, processor: KeyProcessor) -> None:
         processor.keeps_bands = True
         self.processor: KeyProcessor | None = processor
         self.heading = {"id": processor.stream, "key": processor.key}
