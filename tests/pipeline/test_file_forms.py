@@ -149,6 +149,11 @@ def test_dates_that_fit_both_orders_are_not_guessed(tmp_path, order, pattern):
     assert read(path, {"time_format": order})[0] == early
 
 
+def test_a_long_file_with_a_line_break_in_every_row(tmp_path):
+    text = HEADER.replace("\n", ",note\n") + BODY.replace("\n", ',"two\nlines, here"\n') * 3
+    assert read(write(tmp_path / "a.csv", text)) == (EVENTS * 3, [])
+
+
 def test_a_date_far_down_the_file_tells_the_order(tmp_path):
     text = "time,machine,x\n" + "03/01/2024,a,1\n" * 30_000 + "03/13/2024,a,1\n"
     events, rejected = read(write(tmp_path / "a.csv", text))

@@ -64,42 +64,55 @@ class CsvParser:
         return any(map(dialect.under, dialect.reader(misfit.text for misfit in misfits)))
 
     def _by_line(self, lines: list[str], is_last: bool) -> Iterator[Chunk]:
-        """Take out comments, headers and stray quotes. `lines` ends in an extra one, which is empty."""
+        """Take out comments, headers and stray quotes. Each leaves a blank row, to keep the numbering."""
         rows: list[str] = []
         strays: dict[int, str] = {}
-        at = stray_end = 0
-        while at < len(lines) - 1:
-            # A quote that opens before a stray one is closed would run on to the same place.
-            reader = self.dialect.reader(
-                map(lines.__getitem__, range(at, len(lines))[: 2 if at + 1 < stray_end else None])
-            )
-            cells, end = next(reader), at + reader.line_num
-            if end > at + 1 and (
-                at + 1 < stray_end or self._is_stray(lines[at:end], end == len(lines), is_last)
-            ):
-                strays[len(rows)], stray_end, end = lines[at][:-1], max(end, stray_end), at + 1
-                rows.append("\n")
-            elif end == len(lines):
-                self.unfinished = "".join(lines[at:-1]).encode()
+        for text, cells in self._records(lines, is_last):
+            if cells is None:
+                strays[len(rows)], text = text[:-1], "\n"
             elif dialect := self.dialect.under(cells):
                 if dialect != self.dialect:
                     yield self._chunk(*self._split("".join(rows).encode()), strays, False)
                     self.dialect, rows, strays = dialect, [], {}
-                rows.append("\n")
-            else:
-                rows.append("".join(lines[at:end]))
-            at = end
+                text = "\n"
+            rows.append(text)
         yield self._chunk(*self._split("".join(rows).encode()), strays, is_last)
 
-    def _is_stray(self, lines: list[str], is_open: bool, is_last: bool) -> bool:
-        """Whether a quote that spans these lines never closes, or has swallowed rows of the table.
+    def _records(self, lines: list[str], is_last: bool) -> Iterator[tuple[str, list[str] | None]]:
+        """Each row's text and cells, or None for a line with a stray quote. The last line is an extra."""
+        at = stray_end = 0
+        while at < len(lines) - 1:
+            # A quote that opens before a stray one is closed would run on to the same place.
+            start, is_doomed = at, at + 1 < stray_end
+            reader = self.dialect.reader(
+                map(lines.__getitem__, range(at, at + 2 if is_doomed else len(lines)))
+            )
+            for cells in reader:
+                end = start + reader.line_num
+                text = "".join(lines[at:end])
+                if end > at + 1 and (is_doomed or self._is_stray(text, end == len(lines), is_last)):
+                    yield lines[at], None
+                    at, stray_end = at + 1, max(end, stray_end)
+                    break
+                if end == len(lines):
+                    self.unfinished = text[:-1].encode()
+                    return
+                yield text, cells
+                at = end
+                if is_doomed:
+                    break
+
+    def _is_stray(self, text: str, is_open: bool, is_last: bool) -> bool:
+        """Whether a quote that spans lines never closes, or has swallowed rows of the table.
 
         Rows have the header's number of fields, and numbers or times in the same column.
         """
-        if is_open and (is_last or sum(map(len, lines)) > MAX_LINE_BYTES):
+        if is_open and (is_last or len(text) > MAX_LINE_BYTES):
             return True
+        if text.count(self.dialect.delimiter) < 2 * (len(self.dialect.names) - 1):
+            return False
+        lines, numbers = text.split("\n")[:-1], Counter[int]()
         enough = _ENOUGH_ROWS if is_open else min(max(len(lines) / 2, 2), _ENOUGH_ROWS)
-        numbers = Counter[int]()
         for line in lines:
             numbers.update(
                 self.dialect.numeric_columns(line.replace('"', "") if line.count('"') % 2 else line)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +52,7 @@ class Dialect:
         Headers come again where files were joined, a logger restarted, or an export has several tables.
         """
         names = [cell.strip() for cell in cells]
-        if names and _comment_mark(names) in self.comments:
+        if self.comments and names and _comment_mark(names) in self.comments:
             return None if len(names) == len(self.names) and _numeric(names) else self
         if len({*names}.intersection(self.words)) <= max(len(self.words) / 2, 1):
             return None
@@ -122,8 +122,13 @@ def _sniff(lines: list[str], delimiter: str | None) -> tuple[str, str | None, bo
 
     # One stray quote would hide all the lines after it. Many are fields with line breaks.
     balanced = [line for line in lines if line.count('"') % 2 == 0]
-    sample = "".join(balanced if len(balanced) >= 0.9 * len(lines) else lines)
-    sample = sample[: sample.find("\n", _SAMPLE_CHARACTERS) + 1 or None]
+    lines = balanced if len(balanced) >= 0.9 * len(lines) else lines
+    # The sample must not end inside a quoted field.
+    quotes, sizes = accumulate(line.count('"') for line in lines), accumulate(map(len, lines))
+    ends = [size for count, size in zip(quotes, sizes, strict=True) if count % 2 == 0]
+    sample = "".join(lines)[
+        : next((end for end in ends if end > _SAMPLE_CHARACTERS), max(ends, default=None))
+    ]
     options = "quote = '\"', comment = '', ignore_errors = true, null_padding = true"
     options += f", delim = {sql.literal(delimiter)}" if delimiter else ""
     with tempfile.TemporaryDirectory() as folder:
