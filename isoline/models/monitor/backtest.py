@@ -63,7 +63,7 @@ def judge(
     spans: dict[str | None, tuple[int, int]] = {}
     for trial in trials:
         for key in trial["key"], None:
-            first, last = spans.get(key, trial["span"])
+            first, last = spans[key] if key in spans else trial["span"]
             spans[key] = min(first, trial["span"][0]), max(last, trial["span"][1])
     if known is None:
         known = [KnownIncident(trial["key"], *fault) for trial in trials for fault in trial["faults"]]

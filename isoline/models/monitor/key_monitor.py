@@ -29,6 +29,7 @@ class KeyMonitor(SilenceProcessor):
     spec_class = MonitorSpec
     headline = ("alarm", "score")
     blank_answers: ClassVar[dict[str, Any]] = {"score": 0.0, "p_value": 1.0, "alarm": False, "ready": False}
+    _tracker: IncidentTracker | None  # only during a run of alarms
     _trial: Trial | None = None  # in a backtest
 
     @property
@@ -40,11 +41,6 @@ class KeyMonitor(SilenceProcessor):
     def drift(self) -> L2Drift | None:
         self._models.make()
         return self._models.drift
-
-    @property
-    def incidents(self) -> IncidentTracker:
-        assert self.spec.detector is not None
-        return self._tracker or IncidentTracker(self.spec.detector.alarm_rate)
 
     @property
     def revision(self) -> tuple[int, ...]:
@@ -91,7 +87,7 @@ class KeyMonitor(SilenceProcessor):
 
     def _start(self) -> None:
         self._models = KeyModels(self.spec)
-        self._tracker: IncidentTracker | None = None  # only during a run of alarms
+        self._tracker = None
         self._incident_kept: Record | None = None
 
     def _set_state(self, state: State) -> None:

@@ -77,12 +77,11 @@ class KeyProcessor(Saveable):
 
         The processors share one spec. Each key's rows are taken in the order given.
         """
-        codes, output = np.array(codes, np.int64), Output(key_count=len(processors))
+        codes, output = np.array(codes, np.int64), Output()
         if len(codes) != len(block) or not ((codes >= 0) & (codes < len(processors))).all():
             raise ValueError("every row needs the code of one of the processors")
         if len(block) and (refused := cls._admit(processors, block, codes)):
             rows = output.rejected_rows = sorted(refused)
-            output.rejected_codes = codes[rows].tolist()
             output.records["rejected"] = [
                 processors[codes[row]]._rejection(block, row, refused[row]) for row in rows
             ]
@@ -216,7 +215,8 @@ class KeyProcessor(Saveable):
     @classmethod
     def _admit(cls, processors: Sequence[Self], block: Block, codes: Integers) -> dict[int, str]:
         """Give keys their new features. Returns the rows that they cannot take, with the reasons."""
-        refused, limit = {}, processors[0].spec.max_features
+        refused: dict[int, str] = {}
+        limit = processors[0].spec.max_features
         for code, names in routing.grown([each.features for each in processors], block.rows, codes).items():
             if len(names) > limit:
                 own_rows = np.flatnonzero(codes == code)

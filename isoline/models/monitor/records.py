@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,10 +13,7 @@ import pyarrow.compute as pc
 from isoline.kernels.arrays import Floats, Integers
 from isoline.models.events.blocks import Block, Column
 from isoline.models.events.cells import plain
-from isoline.models.events.fields import rejection as rejection
-from isoline.models.events.times import EARLIEST as EARLIEST
-from isoline.models.events.times import LATEST as LATEST
-from isoline.models.events.times import TIME as TIME
+from isoline.models.events.times import TIME
 from isoline.models.frames import CAUSES
 
 Record: TypeAlias = dict[str, Any]
@@ -131,19 +127,6 @@ class EventTable:
         return [name.key for name in self.names]
 
     @property
-    def streams(self) -> list[str]:
-        return [name.stream for name in self.names]
-
-    @property
-    def key(self) -> str:
-        """The first row's, like `stream` and `first_n`."""
-        return self.names[self.codes[0]].key
-
-    @property
-    def stream(self) -> str:
-        return self.names[self.codes[0]].stream
-
-    @property
     def first_n(self) -> int:
         return int(self.n[0])
 
@@ -232,10 +215,7 @@ class Output:
     # For the roll call: each row's BEAT, and the (row, silence, end) of the gaps that keys found themselves.
     beats: np.ndarray | None = None
     gaps: list[tuple[int, Any, int]] = field(default_factory=list)
-    # Of the rejected records: their rows in the block as it was given, and their codes.
-    rejected_rows: list[int] = field(default_factory=list)
-    rejected_codes: list[int] = field(default_factory=list)
-    key_count: int = 1
+    rejected_rows: list[int] = field(default_factory=list)  # in the block as it was given
 
     def add(self, kind: str, row: int, record: Record) -> None:
         self.records[kind].append(record)
@@ -253,24 +233,3 @@ class Output:
         for kind, records in self.records.items():
             for record in records:
                 yield kind, record
-
-    def by_key(self) -> list["Output"]:
-        """Each code's own table and records."""
-        if self.key_count == 1:
-            return [self]
-        parts = [Output() for _ in range(self.key_count)]
-        for code, record in zip(self.rejected_codes, self.records.get("rejected", ()), strict=True):
-            parts[code].records.setdefault("rejected", []).append(record)
-        if (table := self.table) is None:
-            return parts
-        grouped = table.take(np.argsort(table.codes, kind="stable"))
-        grouped.codes = np.zeros(len(table), np.int64)
-        bounds = pairwise([0, *np.cumsum(np.bincount(table.codes)).tolist()])
-        for part, name, (start, end) in zip(parts, table.names, bounds, strict=False):
-            if end > start:
-                part.table = grouped.take(slice(start, end))
-                part.table.names = [name]
-        for kind, rows in self.rows.items():
-            for code, record in zip(table.codes[rows].tolist(), self.records[kind], strict=True):
-                parts[code].records.setdefault(kind, []).append(record)
-        return parts

@@ -18,6 +18,7 @@ from isoline.models.monitor.spec import EventSpec, MonitorSpec
 from isoline.models.state import Saveable, State
 
 EVERY_KEY = "*"
+_MEMBER_FIELDS = MEMBER.itemsize // 8
 _SMALLEST_FLEET = 3
 _SECOND = 1_000_000
 _SHORTEST_DOWNTIME = 30  # seconds; less cannot explain a silence, which takes a minute
@@ -118,7 +119,7 @@ class RollCall(Saveable):
             "together": self.together,
             "keys": list(self._keys),
             "kept": list(self._kept.items()),
-            "members": self._members[: len(self._keys)].view(np.int64).reshape(-1, len(MEMBER)).T.copy(),
+            "members": self._members[: len(self._keys)].view(np.int64).reshape(-1, _MEMBER_FIELDS).T.copy(),
             "fleet": self._fleet.tolist(),
             "outage": self._outage and vars(self._outage).copy(),
             "waited": self._waited,
@@ -139,7 +140,7 @@ class RollCall(Saveable):
             self._free = [place for place, key in enumerate(self._keys) if key is None]
             self._kept = {int(place): dict(kept) for place, kept in state["kept"]}
             columns = np.array(state["members"].T, np.int64, order="C")
-            self._members = columns.reshape(len(self._keys) * len(MEMBER)).view(MEMBER)
+            self._members = columns.reshape(len(self._keys) * _MEMBER_FIELDS).view(MEMBER)
             self._fleets[0], self._waited = tuple(state["fleet"]), int(state["waited"])
             self._outage = state["outage"] and _Outage(**{k: int(v) for k, v in state["outage"].items()})
             return self

@@ -53,8 +53,8 @@ class EventSpec(BaseModel):
         self.time = self.time or self.context.time
         if self.context.seasonality and self.time is None:
             raise ValueError("seasonality needs the events' time: set time")
-        parts = {self.time: "the time", self.label: "the label"}
-        parts |= dict.fromkeys(self.key_columns, "the key") | dict.fromkeys(self.ignore, "ignored")
+        others = dict.fromkeys(self.key_columns, "the key") | dict.fromkeys(self.ignore, "ignored")
+        parts = {self.time: "the time", self.label: "the label"} | others
         for name in self.features or ():
             if name in parts:
                 raise ValueError(f"{name!r} is {parts[name]}, so take it out of features")

@@ -51,7 +51,7 @@ class Trial:
 
     def _add_faults(self, moments: Integers, is_anomalous: np.ndarray) -> None:
         edges = np.flatnonzero(np.diff(is_anomalous, prepend=False, append=False)).reshape(-1, 2)
-        faults = moments[edges - [0, 1]].tolist()
+        faults = moments[edges - np.arange(2)].tolist()
         if self._in_fault and is_anomalous[0]:
             self._faults[-1][1] = faults.pop(0)[1]
         self._faults += faults

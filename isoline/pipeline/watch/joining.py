@@ -22,7 +22,7 @@ def part_of(block: Block, codes: Integers, chosen: Integers) -> tuple[Block, Int
 
 def joined(parts: Sequence[Output]) -> Output:
     """What one call would have given for the whole block, with the keys in the order of the parts."""
-    whole = Output(key_count=0)
+    whole = Output()
     tables, codes, count = [], [], 0
     names: list[StreamName] = []
     for part in parts:
@@ -47,7 +47,7 @@ def joined(parts: Sequence[Output]) -> Output:
     bands = [table.bands for table in tables if table.bands is not None]
     table = EventTable(names, np.concatenate(codes), n, block, answers)
     table.bands = np.concatenate(bands, axis=1) if len(bands) == len(tables) else None
-    whole.table, whole.key_count = table.take(order), len(names)
+    whole.table = table.take(order)
     if beats := [part.beats for part in parts if part.beats is not None]:
         whole.beats = np.concatenate(beats)[order]
     places = np.argsort(order)

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from isoline.models import sql
 from isoline.models.events.cells import column_of
-from isoline.models.monitor.records import TIME, Record
+from isoline.models.events.times import TIME
+from isoline.models.monitor.records import Record
 
 
 def json_lines(records: Sequence[Record] | pa.RecordBatch) -> bytes:
