@@ -2,11 +2,12 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 from isoline.kernels.arrays import Flags, Floats
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FitReport:
     """One refit. `sigma` is in scaled units; `lam` and `level` are densities in the data's own units."""
 
@@ -42,7 +43,12 @@ class Explanation:
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """A block's verdicts. `fits` pairs each refit with the row it followed; `explanations` are by row."""
+    """A block's verdicts. `fits` pairs each refit with the row it followed; `explanations` are by row.
+
+    An event pages if its urgency, which is never above its score, is above −log₁₀ of the alarm rate. A new
+    normal began at each `accepted` row. `bands` (3, rows, columns) holds each value's lowest normal, expected
+    and highest normal value. `cycles` (rows, columns) holds its periodic part, or NaN if it has none.
+    """
 
     ready: Flags
     score: Floats
@@ -50,3 +56,14 @@ class Scores:
     alarm: Flags
     fits: list[tuple[int, FitReport]]
     explanations: dict[int, list[Cause]]
+    urgencies: Floats
+    accepted: Flags
+    bands: Floats | None = None
+    cycles: Floats | None = None
+    source: Any = field(default=None, repr=False)  # The table that was given, for the kind of `to_frame`.
+
+    def to_frame(self) -> Any:
+        """A row for each row of the input, causes included, as the same kind of data frame."""
+        from isoline.models.frames import FrameKind, scores_frame  # Slow to import, and seldom needed.
+
+        return scores_frame(self, FrameKind.of(self.source))

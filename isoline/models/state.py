@@ -6,22 +6,39 @@ the length of a JSON header (uint32), the header, and the arrays' bytes. Integer
 
 import struct
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 import orjson
 import zstandard
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 State = dict[str, Any]
 
 _MAGIC = b"ISOL"
 _PREFIX = struct.Struct("<4sHI")
 _LENGTH = struct.Struct("<I")
+_SIGNS_OF_DAMAGE = (
+    *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError),
+    *(MemoryError, struct.error, zstandard.ZstdError),
+)
 
 
 class StateError(ValueError):
     """Saved state is damaged, of another kind, or from a newer release."""
+
+
+@contextmanager
+def reading_state() -> Iterator[None]:
+    """State with a valid checksum may still have been altered."""
+    try:
+        yield
+    except StateError:
+        raise
+    except _SIGNS_OF_DAMAGE as error:
+        raise StateError(f"this saved state was altered: {type(error).__name__}: {error!s:.200}") from None
 
 
 def pack(kind: str, state: State) -> bytes:
@@ -51,6 +68,7 @@ def _without_arrays(tree: State, path: list[str], arrays: list[Any], blobs: list
     return plain
 
 
+@reading_state()
 def unpack(kind: str, data: bytes) -> State:
     """Read what `pack` wrote for the same `kind`. The arrays are new and writable."""
     body = _checked_body(data)
@@ -67,11 +85,32 @@ def unpack(kind: str, data: bytes) -> State:
             tree[name] = body[offset : offset + shape[0]]
             offset += shape[0]
         else:
+            if np.dtype(dtype).hasobject or not isinstance(dtype, str):
+                raise ValueError("an array holds objects")
             tree[name] = array = np.empty(shape, dtype)
             planes = np.frombuffer(body, np.uint8, array.nbytes, offset).reshape(array.itemsize, -1)
             array.reshape(-1).view(np.uint8).reshape(-1, array.itemsize)[:] = planes.T
             offset += array.nbytes
     return state
+
+
+def saved_array(saved: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """A copy that compiled code can take in place of `like`. Raises `ValueError` if its shape is another."""
+    if np.shape(saved) != like.shape:
+        raise ValueError(f"an array has the shape {np.shape(saved)}, not {like.shape}")
+    return np.array(saved, like.dtype, order="C")
+
+
+def records_to_save(records: np.ndarray) -> np.ndarray:
+    """A copy of a structured array, as plain bytes for each record."""
+    return records.copy().view(f"V{records.itemsize}")
+
+
+def saved_records(saved: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """The inverse of `records_to_save`."""
+    if saved.dtype != f"V{like.itemsize}":
+        raise ValueError(f"records are of the type {saved.dtype}, not of {like.itemsize} bytes")
+    return saved_array(saved, like.view(saved.dtype)).view(like.dtype)
 
 
 def _checked_body(data: bytes) -> bytes:
@@ -110,7 +149,8 @@ class Saveable:
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         """The model that `to_bytes` saved. Raises `StateError` on damaged or newer bytes."""
-        return cls.from_state(unpack(cls.__name__, data))
+        with reading_state():
+            return cls.from_state(unpack(cls.__name__, data))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Copies, and runners that ship objects to workers, go through the same format.

@@ -14,26 +14,25 @@ from numpy.typing import NDArray
 from isoline.kernels.arrays import Flags, Floats, Singles
 from isoline.kernels.classifier.platt import log_odds, observe, probability, slope
 from isoline.kernels.classifier.relevance import tame
-from isoline.kernels.compile.handle import Handle, load, store
-from isoline.kernels.compile.jit import per_event
-from isoline.kernels.sampling.geometry import Geometry, place
-from isoline.kernels.sampling.reservoir import admit
+from isoline.kernels.compile.handle import load
+from isoline.kernels.compile.jit import internal, per_event
+from isoline.kernels.sampling.geometry import Geometry, no_geometry, place
+from isoline.kernels.sampling.inbox import INBOX, NOTES, WEIGHT, is_full, offer, repeats
 from isoline.kernels.svm.fourier import Series, estimate, no_series
 from isoline.kernels.svm.gaussian import LANES, fill_exponents, weighted_sum
 from isoline.kernels.svm.solver import best_beta
 
-INDEX, WEIGHT, SIGN, SURPRISE, BETA, VALUES = range(6)  # An entry of the inbox.
+SIGN, SURPRISE, BETA, VALUES = range(NOTES, NOTES + 4)  # The rest of an entry of the inbox.
 VALUE, PROBABILITY, LABEL = range(2, 5)  # What `step_one` is asked for, if not to learn a sign of ±1.
 
+REFIT_AFTER, REFIT_FIRST = (
+    1,
+    2,
+)  # What it answers if a refit is due: after this label, or before it can learn.
+
 COUNTERS = np.dtype(
-    [
-        ("seen", "i8"),  # Labels learned.
-        ("inbox", "i8"),  # Entries in use.
-        ("recent", "i8"),  # Those that are support vectors.
-        ("refit_at", "i8"),
-        ("threshold", "f8"),  # The reservoir's τ.
-    ]
-)
+    [("inbox", INBOX), ("recent", "i8")]
+)  # `recent` counts the entries that are support vectors.
 # The fields of Learner.classes, which has a row for the negative class and one for the positive.
 # FACTOR multiplies the importance. EXCESS is a CUSUM of the log loss above USUAL, last 0 at label CALM_AT.
 COUNT, FACTOR, USUAL, EXCESS, CALM_AT = range(5)
@@ -61,21 +60,17 @@ class Boundary(NamedTuple):
 
 
 class Learner(NamedTuple):
-    """What changes with each label. `counters` is an array of one record."""
+    """A classifier's arrays. `counters` is one record. `last` is the last row predicted, its f and its status."""
 
     counters: Any
     classes: Floats
     platt: Floats
-    inbox: Floats
+    entries: Floats
     centres: Singles  # The support vectors since the fit, with room for more.
     coefficients: Singles
     loss: int
     seed: int
-
-
-class Room(NamedTuple):
-    """Room for the sums and for two points; the event in hand; the last one, its f and its status."""
-
+    fit: Boundary
     scratch: Singles
     vectors: Singles
     row: Floats
@@ -83,7 +78,7 @@ class Room(NamedTuple):
 
 
 NO_BOUNDARY = Boundary(
-    Geometry(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros((0, 0), np.float32)),
+    no_geometry(),
     np.zeros(0, np.float32),
     np.zeros((1, 0), np.float32),
     np.zeros(0, np.float32),
@@ -92,44 +87,31 @@ NO_BOUNDARY = Boundary(
     1.0,
     1.0,
 )
-_LEARNER = Learner(
-    np.zeros(1, COUNTERS),
-    np.zeros((0, 0)),
-    np.zeros(0),
-    np.zeros((0, 0)),
-    NO_BOUNDARY.centres,
-    NO_BOUNDARY.gains,
-    0,
-    0,
-)
-_PARTS = numba.typeof(
-    (NO_BOUNDARY, _LEARNER, Room(NO_BOUNDARY.gains, NO_BOUNDARY.centres, *np.zeros((2, 0))))
+_ROW, _TABLE, _SINGLES = np.zeros(0), np.zeros((0, 0)), NO_BOUNDARY.gains
+LEARNER = numba.typeof(
+    Learner(
+        *(np.zeros(1, COUNTERS), _TABLE, _ROW, _TABLE, NO_BOUNDARY.centres, _SINGLES, 0, 0, NO_BOUNDARY),
+        *(_SINGLES, NO_BOUNDARY.centres, _ROW, _ROW),
+    )
 )
 
 
 @per_event
-def attach(handle: Handle, parts: tuple[Boundary, Learner, Room]) -> None:
-    store(handle, parts)
-
-
-@per_event
-def step_one(handle: Handle, task: int) -> float:
+def step_one(address: int, task: int) -> float:
     """f, the probability, or log-odds of the right sign. After learning a sign: whether a refit is due."""
-    fit, learner, room = load(handle, _PARTS)
-    row, last, point = room.row, room.last, room.vectors[1]
-    same = last[-1] != _STALE
-    for j in range(len(row)):
-        same &= row[j] == last[j] or (math.isnan(row[j]) and math.isnan(last[j]))
-        last[j] = row[j]
-    if not same:
+    learner = load(address, LEARNER)
+    fit, row, last, point = learner.fit, learner.row, learner.last, learner.vectors[1]
+    if task < VALUE and _is_full(learner):
+        return REFIT_FIRST
+    if not repeats(row, last) or last[-1] == _STALE:
         last[-2], last[-1] = 0.0, _UNKNOWN
-        if _placed(row, fit, room):
-            value, last[-1] = _recent_sum(point, learner, room.scratch), _STALE
+        if _placed(row, learner):
+            value, last[-1] = _recent_sum(point, learner, learner.scratch), _STALE
             if task == LABEL and fit.series.waves.shape[1]:
-                odds = log_odds(learner.platt, value + estimate(point, fit.series, room.scratch))
+                odds = log_odds(learner.platt, value + estimate(point, fit.series, learner.scratch))
                 if abs(odds) > slope(learner.platt) * fit.error:
                     return odds
-            last[-2], last[-1] = value + _fitted_sum(point, fit, room.scratch), _KNOWN
+            last[-2], last[-1] = value + _fitted_sum(point, fit, learner.scratch), _KNOWN
     if task == VALUE:
         return last[-2]
     if task == PROBABILITY:
@@ -142,7 +124,7 @@ def step_one(handle: Handle, task: int) -> float:
 
 @per_event
 def step_many(
-    handle: Handle,
+    address: int,
     rows: Floats,
     signs: NDArray[np.int8],
     start: int,
@@ -150,13 +132,17 @@ def step_many(
     ready: Flags,
 ) -> tuple[int, bool]:
     """Fill (f, probability, log-odds) from row `start` on. Returns the next row, and if a refit is due."""
-    fit, learner, room = load(handle, _PARTS)
-    classes, point = learner.classes, room.vectors[1]
-    room.last[-1] = _STALE
+    learner = load(address, LEARNER)
+    fit, classes, point = learner.fit, learner.classes, learner.vectors[1]
+    learner.last[-1] = _STALE
+    if rows.shape[1] != len(learner.row):
+        raise ValueError("this classifier's features changed while it was in use")
     for i in range(start, len(rows)):
-        known, value = _placed(rows[i], fit, room), 0.0
+        if signs[i] and _is_full(learner):
+            return i, True
+        known, value = _placed(rows[i], learner), 0.0
         if known:
-            value = _recent_sum(point, learner, room.scratch) + _fitted_sum(point, fit, room.scratch)
+            value = _recent_sum(point, learner, learner.scratch) + _fitted_sum(point, fit, learner.scratch)
         answers[0, i], answers[1, i] = value, probability(learner.platt, value)
         answers[2, i] = log_odds(learner.platt, value)
         ready[i] = known and classes[0, COUNT] > 0 and classes[1, COUNT] > 0
@@ -171,35 +157,41 @@ def rule_changed(classes: Floats) -> bool:
     return classes[0, EXCESS] > _CHANGE and classes[1, EXCESS] > _CHANGE
 
 
-@per_event
-def _placed(row: Floats, fit: Boundary, room: Room) -> bool:
+@internal
+def _is_full(learner: Learner) -> bool:
+    now = learner.counters[0]
+    return is_full(now.inbox, learner.entries) or not 0 <= now.recent <= now.inbox.waiting
+
+
+@internal
+def _placed(row: Floats, learner: Learner) -> bool:
     """Place the row in the second vector. Returns whether it has a feature that the fit uses."""
-    point, gains = room.vectors[1], fit.gains
-    gaps = place(row, row, fit.geometry, 1.0, room.vectors[0], point)
+    point, gains = learner.vectors[1], learner.fit.gains
+    gaps = place(row, learner.fit.geometry, 1.0, learner.vectors[0], point)
     tame(point, len(gains))
     for j in range(len(gains)):
         point[j] *= gains[j]
     return gaps < len(gains)
 
 
-@per_event
+@internal
 def _fitted_sum(point: Singles, fit: Boundary, scratch: Singles) -> float:
     fill_exponents(point, fit.centres, scratch)
     return weighted_sum(scratch, fit.coefficients)
 
 
-@per_event
+@internal
 def _recent_sum(point: Singles, learner: Learner, scratch: Singles) -> float:
-    count = (learner.counters[0].recent + LANES - 1) // LANES * LANES
+    count = min(max(learner.counters[0].recent + LANES - 1, 0) // LANES * LANES, len(learner.coefficients))
     fill_exponents(point, learner.centres, scratch[:count])
     return weighted_sum(scratch, learner.coefficients[:count])
 
 
-@per_event
+@internal
 def _learn(
     row: Floats, sign: int, value: float, known: bool, point: Singles, fit: Boundary, learner: Learner
 ) -> bool:
-    now, own = learner.counters[0], learner.classes[(sign + 1) // 2]
+    counters, now, own = learner.counters[0], learner.counters[0].inbox, learner.classes[(sign + 1) // 2]
     if not known:
         present = False
         for j in range(len(row)):
@@ -211,24 +203,21 @@ def _learn(
     miss = observe(learner.platt, value, sign > 0)
     _watch_loss(own, min(-math.log(1 - miss), _WORST_LOSS), now.seen)
     surprise = _EASIEST + math.sqrt(miss)
-    weight = admit(1.0, surprise * own[FACTOR], now.threshold, learner.seed, now.seen)
-    if weight:
-        beta = best_beta(learner.loss, 0.0, weight, sign * value, fit.damping / fit.t) if known else 0.0
-        entry = learner.inbox[now.inbox]
-        entry[INDEX], entry[WEIGHT], entry[SIGN] = now.seen, weight, sign
-        entry[SURPRISE], entry[BETA] = surprise, beta
-        for j in range(len(row)):
-            entry[VALUES + j] = row[j] if math.isfinite(row[j]) else math.nan
-        now.inbox += 1
+    if offer(now, learner.entries, row, surprise * own[FACTOR], learner.seed):
+        entry = learner.entries[now.waiting - 1]
+        beta = (
+            best_beta(learner.loss, 0.0, entry[WEIGHT], sign * value, fit.damping / fit.t) if known else 0.0
+        )
+        entry[SIGN], entry[SURPRISE], entry[BETA] = sign, surprise, beta
         if beta:
             for j in range(len(fit.gains)):
-                learner.centres[j, now.recent] = point[j]
-            learner.coefficients[now.recent] = sign * beta / fit.t
-            now.recent += 1
-    return now.seen >= now.refit_at or now.inbox == len(learner.inbox) or rule_changed(learner.classes)
+                learner.centres[j, counters.recent] = point[j]
+            learner.coefficients[counters.recent] = sign * beta / fit.t
+            counters.recent += 1
+    return now.seen >= now.refit_at or is_full(now, learner.entries) or rule_changed(learner.classes)
 
 
-@per_event
+@internal
 def _watch_loss(own: Floats, loss: float, seen: int) -> None:
     own[COUNT] += 1
     own[USUAL] += (loss - own[USUAL]) / min(own[COUNT], _LOSS_MEMORY)

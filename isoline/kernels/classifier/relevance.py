@@ -19,7 +19,7 @@ _POWER = 0.375  # At 0.5 the gains are in proportion to the slopes, and run away
 
 def tamed_rows(values: Floats, geometry: Geometry) -> Singles:
     """The (n, width) rows as scaled and tamed points."""
-    points = place_rows(values, values, geometry, 1.0)
+    points = place_rows(values, geometry, 1.0)
     tame(points.reshape(-1), points.size)
     return points
 

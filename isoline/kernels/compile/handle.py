@@ -1,49 +1,68 @@
-"""Hand a tuple of arrays to compiled code as one pointer.
+"""Hand a tuple of arrays to compiled code as one address.
 
-Unpacking a detector's arrays on every call would cost as much as scoring the event. A handle holds them
-already unpacked. It does not keep them alive: its owner must.
+Unpacking a model's arrays on every call would cost as much as scoring the event. A handle holds them already
+unpacked. It never changes, and keeps its arrays alive, so its address is safe for as long as it is held.
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import cache
+from typing import Any, Generic, TypeVar
 
+import numba
 import numpy as np
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
-Handle = NDArray[np.int64]
-_WORDS = 256
+from isoline.kernels.arrays import Integers
+from isoline.kernels.compile.jit import entry_point, per_event
+
+Parts = TypeVar("Parts")
 _intrinsic: Callable[[Any], Any] = intrinsic  # Callers leave out the first argument.
 
 
-def new_handle() -> Handle:
-    return np.zeros(_WORDS, np.int64)
+class Handle(Generic[Parts]):
+    """`kind` is the Numba type of the parts. Nothing checks that, so its owner must see to it."""
+
+    __slots__ = ("_words", "address", "parts")
+
+    def __init__(self, parts: Parts, kind: Any) -> None:
+        self.parts, self._words = parts, np.empty(_words_of(kind), np.int64)
+        self.address: int = entry_point(_attach, (_WORDS, kind))(self._words, parts)
 
 
-def _place(context: Any, builder: Any, handle_type: Any, handle: Any, value_type: Any) -> Any:
-    layout = context.get_value_type(value_type)
-    assert context.get_abi_sizeof(layout) <= 8 * _WORDS
-    return builder.bitcast(
-        context.make_array(handle_type)(context, builder, handle).data, layout.as_pointer()
-    )
+_WORDS = numba.int64[::1]
+
+
+@cache
+def _words_of(kind: Any) -> int:
+    """An array takes five words, and two for each dimension."""
+    if isinstance(kind, numba.types.BaseTuple):
+        return sum(map(_words_of, kind))
+    return 5 + 2 * kind.ndim if isinstance(kind, numba.types.Array) else 1
+
+
+@per_event
+def _attach(words: Integers, parts: Any) -> int:
+    _store(words.ctypes.data, parts)
+    return words.ctypes.data
 
 
 @_intrinsic
-def store(_: Any, handle: Any, value: Any) -> Any:
-    """In compiled code: write `value` into the handle."""
-
+def _store(_: Any, address: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        builder.store(arguments[1], _place(context, builder, handle, arguments[0], value))
+        layout = context.get_value_type(value)
+        assert context.get_abi_sizeof(layout) <= 8 * _words_of(value)
+        builder.store(arguments[1], builder.inttoptr(arguments[0], layout.as_pointer()))
         return arguments[0]
 
-    return handle(handle, value), generate
+    return address(address, value), generate
 
 
 @_intrinsic
-def load(_: Any, handle: Any, kind: Any) -> Any:
-    """In compiled code: the value stored in the handle, whose Numba type is `kind`."""
+def load(_: Any, address: Any, kind: Any) -> Any:
+    """In compiled code: the parts of the handle at `address`, whose Numba type is `kind`."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.load(_place(context, builder, handle, arguments[0], kind.instance_type))
+        layout = context.get_value_type(kind.instance_type)
+        return builder.load(builder.inttoptr(arguments[0], layout.as_pointer()))
 
-    return kind.instance_type(handle, kind), generate
+    return kind.instance_type(address, kind), generate

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -16,7 +16,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _KERNELS = Path(__file__).parents[1]
 _SHARED_FOLDERS = {_KERNELS / name for name in ("compile", "sampling", "svm", "time")}
 _COMMON = {"error_model": "numpy", "no_cfunc_wrapper": True}
-_ENTRY_POINTS: dict[Any, Callable[..., Any]] = {}
 
 
 @cache
@@ -40,22 +39,17 @@ def _compile(function: Function, **options: Any) -> Function:
 class _Fragment(JITCodeLibrary):
     """Code that is optimised and emitted only as part of its caller.
 
-    Numba does both again at each level of a call tree, which took five times as long.
+    Numba does both again at each level of a call tree, which makes the first run far slower.
     """
 
     _shared_module: Any
 
-    def add_llvm_module(self, module: Any) -> None:
-        self._own = {function.name for function in module.functions if not function.is_declaration}
-        super().add_llvm_module(module)
-
     def _optimize_final_module(self) -> None:
-        for function in self._final_module.functions:
-            if function.name in self._own and "alwaysinline" not in str(list(function.attributes)):
-                function.add_function_attribute("noinline")
-                function.add_function_attribute("optsize")
         self._shared_module = self._final_module.clone()
-        for module, linkage in ((self._shared_module, "linkonce_odr"), (self._final_module, "available_externally")):
+        for module, linkage in (
+            (self._shared_module, "linkonce_odr"),
+            (self._final_module, "available_externally"),
+        ):
             for function in module.functions:
                 if not function.is_declaration and function.linkage.name in ("external", "linkonce_odr"):
                     function.linkage = linkage
@@ -109,12 +103,10 @@ def inner_loop(function: Function) -> Function:
     return _compile(function, fastmath=True, _nrt=False)
 
 
-def bind(function: Any, *arguments: Any, rest: tuple[Any, ...]) -> Callable[..., Any]:
-    """Fix the first arguments of a compiled function, and skip Numba's type dispatch on each call.
+@cache
+def entry_point(function: Any, kinds: tuple[Any, ...]) -> Callable[..., Any]:
+    """A compiled function for arguments of these Numba types, without the dispatch on each call.
 
-    Dispatch costs more than scoring an event. The price: a function has one signature, taken from
-    the first `arguments` and the examples in `rest`, and nothing checks that later ones keep to it.
+    Dispatch costs more than scoring an event. The price: nothing checks the arguments' types.
     """
-    if function not in _ENTRY_POINTS:
-        _ENTRY_POINTS[function] = function.compile(tuple(map(numba.typeof, (*arguments, *rest))))
-    return partial(_ENTRY_POINTS[function], *arguments)
+    return cast(Callable[..., Any], function.compile(kinds))

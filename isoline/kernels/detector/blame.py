@@ -7,30 +7,32 @@ import numpy as np
 from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.compile.fastmath import exp2
 from isoline.kernels.compile.jit import inner_loop, internal, per_event
-from isoline.kernels.detector.scoring import Scorer, exact
-from isoline.kernels.sampling.geometry import INVERSE_SCALE, place
+from isoline.kernels.detector.level_set import Scorer, exact
+from isoline.kernels.sampling.geometry import CENTRE, INVERSE_SCALE, KNEE, WIDEST_KNEE, place
 from isoline.kernels.svm.gaussian import add_feature, aligned_zeros, smallest
 
 _BLAMED = 0.15  # Features with at least this share are free to move toward the expected point.
 _CLIMBS = 4
 
 
-def blame(rows: Floats, baselines: Floats, fit: Scorer) -> tuple[Floats, Floats]:
-    """Each fitted column's share of each row's distance from normal, and its excess in the data's units."""
+def blame(rows: Floats, fit: Scorer) -> tuple[Floats, Floats]:
+    """Each fitted column's share of each row's distance from normal, and the value it should have had."""
     dimension = len(fit.geometry.columns)
     matrix = fit.geometry.whitening if len(fit.geometry.whitening) else np.eye(dimension, dtype=np.float32)
     unwhiten = np.linalg.inv(matrix) if len(fit.geometry.whitening) else matrix
     plain = np.ascontiguousarray(unwhiten @ fit.centres[:-1])
-    shares, excess = np.zeros((2, len(rows), dimension))
+    shares, typical = np.zeros((2, len(rows), dimension))
     vectors, scratch = np.empty((3, dimension), np.float32), aligned_zeros(fit.centres.shape[1])
-    _blame(rows, baselines, fit, matrix @ matrix, unwhiten, plain, vectors, scratch, shares, excess)
-    return shares, excess / (fit.stretch * fit.geometry.axes[:, INVERSE_SCALE])
+    _blame(rows, fit, matrix @ matrix, unwhiten, plain, vectors, scratch, shares, typical)
+    axes, size = fit.geometry.axes, np.abs(typical) / fit.stretch
+    knee = np.where(axes[:, KNEE] > 0, axes[:, KNEE], WIDEST_KNEE)
+    size = np.where(size > knee, knee * np.exp(size / knee - 1), size)
+    return shares, np.copysign(size, typical) / axes[:, INVERSE_SCALE] + axes[:, CENTRE]
 
 
 @per_event
 def _blame(
     rows: Floats,
-    baselines: Floats,
     fit: Scorer,
     precision: Singles,
     unwhiten: Singles,
@@ -38,12 +40,12 @@ def _blame(
     vectors: Singles,
     scratch: Singles,
     shares: Floats,
-    excess: Floats,
+    typical: Floats,
 ) -> None:
     columns, centres = fit.geometry.columns, fit.centres
     start, point, moved = vectors[0], vectors[1], vectors[2]
     for i in range(len(rows)):
-        gaps = place(rows[i], baselines[i], fit.geometry, fit.stretch, start, point)
+        gaps = place(rows[i], fit.geometry, fit.stretch, start, point)
         exact(rows[i], columns, gaps, point, centres, 0, 0, scratch)
         _to_weights(scratch)
         distance = 0.0
@@ -56,7 +58,7 @@ def _blame(
             _split(rows[i], columns, start, moved, precision, point, shares[i])
             _climb(start, moved, shares[i], max(distance / 4, 1.0), plain, centres[-1], scratch)
         for a in range(len(columns)):
-            excess[i, a] = start[a] - moved[a]
+            typical[i, a] = moved[a]
 
 
 @internal

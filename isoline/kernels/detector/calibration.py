@@ -12,7 +12,7 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats
 from isoline.kernels.compile.fastmath import LN_2
-from isoline.kernels.compile.jit import per_event
+from isoline.kernels.compile.jit import internal
 
 _KNOTS = 96
 _TIE = 1e-4  # Severities this close are equal: duplicates differ by float32 rounding.
@@ -33,7 +33,7 @@ class Calibration(NamedTuple):
 
 
 def calibrate(
-    log2_values: Floats, weights: Floats, radii: Floats, dimension: int, memory: float
+    log2_values: Floats, weights: Floats, radii: Floats, dimension: int, contamination: float
 ) -> tuple[Calibration, Floats]:
     """The calibration, and for each row the share of the weight at or below its value (0 if it is gross)."""
     order = np.argsort(log2_values)
@@ -41,8 +41,8 @@ def calibrate(
     severity, weights = np.log1p((top - log2_values[order]) * LN_2), weights[order]
     above = np.cumsum(weights)
     total = float(above[-1])
-    scale = _tail_scale(severity, above, dimension, memory)
-    gross = _count_gross(severity, above, scale)
+    scale = _tail_scale(severity, above, dimension)
+    gross = _count_gross(severity, above, scale, contamination)
     standing = np.zeros(len(order))
     standing[order[gross:]] = above[gross:] / total
 
@@ -56,12 +56,12 @@ def calibrate(
     return Calibration(knots, top, scale * math.log(10), length), standing
 
 
-def _tail_scale(severity: Floats, above: Floats, dimension: int, memory: float) -> float:
+def _tail_scale(severity: Floats, above: Floats, dimension: int) -> float:
     """The rise in severity over which the tail thins by e: the most cautious of three estimates."""
     total = float(above[-1])
     near, far = np.interp([0.1 * total, 0.02 * total], above, severity)
     # With few features, severity climbs faster past the last point than between the quantiles.
-    floor = 0.07 + 0.35 / dimension + 8 * (2 * memory - 1) / total
+    floor = 0.07 + 0.35 / dimension + 8 / total
     return max(float(far - near) / math.log(5), _mean_spacing(severity, above), floor)
 
 
@@ -78,13 +78,14 @@ def _mean_spacing(descending: Floats, above: Floats) -> float:
     return 1.6 * float(np.sort(gaps * above[: len(gaps)])[:-3].sum()) / (_EXTREMES - 3)
 
 
-def _count_gross(severity: Floats, above: Floats, scale: float) -> int:
+def _count_gross(severity: Floats, above: Floats, scale: float, contamination: float) -> int:
     """How many of the most severe rows stand apart from the tail.
 
     They are faults, not the tail: counting them would raise the level until their repeats were silent. The
     allowance is small, and fades in a long stream, whose level lies deeper in the tail anyway.
     """
-    count = int(np.searchsorted(above, min(_FORGIVEN_WEIGHT, above[-1] / 20, 2e5 / above[-1]), "right"))
+    allowance = max(min(_FORGIVEN_WEIGHT, above[-1] / 20, 2e5 / above[-1]), contamination * above[-1])
+    count = min(int(np.searchsorted(above, allowance, "right")), len(above) - 1)
     gaps = severity[:count] - severity[1 : count + 1]
     scale = min(scale, 0.85)
     apart = np.flatnonzero((gaps > max(0.3, 2 * scale)) & (gaps * above[:count] > 3.5 * scale))
@@ -99,7 +100,7 @@ def log2_value_at(score: float, calibration: Calibration) -> float:
     return top - (distance**2 - 1) / LN_2
 
 
-@per_event
+@internal
 def score_of(log2_value: float, calibration: Calibration) -> float:
     """-log10 of the p-value."""
     knots, top, decade, length = calibration

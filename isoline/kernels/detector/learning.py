@@ -1,193 +1,300 @@
-"""What happens to a scored event: it is offered to the reservoir, or held back as part of a burst.
-
-Accepted events wait in the inbox, so the reservoir itself changes only at a refit. Anything rare (a refit,
-a full buffer, a burst that has lasted) is left to the caller, through the request that `learn` returns.
-"""
+"""What one feature learns from the value that it has just looked at."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from numba.extending import register_jitable
+from isoline.kernels.compile.jit import internal, subroutine
+from isoline.kernels.detector import cycles, forecast, paging, regime, rest, totals, tuning, views, warp
+from isoline.kernels.detector.cycles import DAY, WEEK
+from isoline.kernels.detector.feature import WARM_UP, edge, fill_views
+from isoline.kernels.detector.forecast import FAR_DAY, FORECASTERS, LEVEL, NEAR_DAY
+from isoline.kernels.detector.views import LIVELY, LONG, QUICK, SHORT, VALUE, VIEWS
+from isoline.kernels.detector.warp import DOWN, UP
 
-from isoline.kernels.arrays import Floats, Singles
-from isoline.kernels.compile.jit import compiled, internal
-from isoline.kernels.compile.random import uniform
-from isoline.kernels.detector.baseline import GAIN, LARGEST, LEVEL, SEEN, displaced, track
-from isoline.kernels.sampling.reservoir import admit
-
-# An entry of the inbox or of the held rows: these three, the values, then each value's gap to its baseline.
-INDEX, WEIGHT, SCORE, VALUES = range(4)
-NOTHING, ATTENTION, NEW_FEATURE = range(3)
-
-COUNTERS = np.dtype(
-    [
-        ("seen", "i8"),  # Events learned, held or not.
-        ("scored", "i8"),
-        ("settled", "i8"),
-        ("inbox", "i8"),  # Entries in use.
-        ("held", "i8"),
-        ("run_start", "i8"),  # The first held entry of the current run; earlier ones are past bursts.
-        ("run_length", "i8"),
-        ("run_gross", "i8"),
-        ("evidence", "f8"),  # A CUSUM of the scores; the run lasts while it is above 0.
-        ("pressure", "f8"),  # Events in past bursts, less a leak.
-        ("alarms", "i8"),  # In the inbox.
-        ("threshold", "f8"),  # The reservoir's τ.
-        ("patience", "f8"),  # How long a burst may last before it is accepted.
-        ("refit_at", "i8"),  # Limits on seen, inbox and alarms.
-        ("inbox_limit", "i8"),
-        ("alarm_limit", "i8"),
-    ]
-)
-RULES = np.dtype([("seed", "i8"), ("gate", "f8"), ("alarm_score", "f8")])
-
-_SUSPICIOUS = 1.5  # Scores above this add to the evidence.
-_MOST_EVIDENCE = 12.0
-_GROSS_MARGIN = 1.5  # Decades beyond the alarm level.
-_GROSS_IN_A_BURST = 3
-_WHOLE_RUN = 32  # Events of a run that are all kept; after them, a sample is.
-_HELD_SAMPLE = 192
-_LEAK = 0.02
-_TAIL_EXPONENT, _TAIL_HEAD_START = 0.85, 0.6
-_ESTABLISHED = 8  # Values after which a late feature is taken up.
+NOTHING, MOVED, BEGAN = range(3)  # A feature that began, or began again, has nothing in the sample.
 
 
-class Memory(NamedTuple):
-    """What changes with each event. `counters` and `rules` are arrays of one record."""
-
-    counters: Any
-    rules: Any
-    tracks: Floats
-    guards: Floats
-    inbox: Floats
-    held: Floats
-
-
-@internal
-def importance(score: float, gate: float, alarm_score: float) -> float:
-    """How much more often than a typical event to sample this one: alarms are decided in the tail.
-
-    It is flat up to the gate, so that learning does not depend on whether a score was a Fourier estimate.
-    """
-    if score <= gate:
-        return 1.0
-    decades = min(score, alarm_score + 0.3) - gate
-    return 10.0 ** (_TAIL_EXPONENT * decades + min(decades, _TAIL_HEAD_START))
-
-
-@compiled
-def importances(scores: Floats, gate: float, alarm_score: float) -> Singles:
-    out = np.empty(len(scores), np.float32)
-    for i in range(len(scores)):
-        out[i] = importance(scores[i], gate, alarm_score)
-    return out
-
-
-@internal
-def learn(row: Floats, score: float, memory: Memory) -> int:
-    """Take in one event. The caller keeps room for one more held entry, and for the run in the inbox."""
-    now, rules = memory.counters[0], memory.rules[0]
-    request, present = NOTHING, False
-    for j in range(len(row)):
-        if math.isfinite(row[j]):
-            present = True
-            if memory.tracks[SEEN, j] == 0:
-                memory.tracks[LEVEL, j] = min(max(row[j], -LARGEST), LARGEST)
-            elif memory.tracks[SEEN, j] == _ESTABLISHED and score >= 0:
-                request = NEW_FEATURE
-    if not present:
+@subroutine
+def learn(feature: Any, sight: Any, rules: Any, clock: Any) -> int:
+    """Returns NOTHING, MOVED if the feature took up another normal, or BEGAN."""
+    feature.rest.left = 0.0
+    if totals.learn(feature.total, sight.value, sight.steps):
+        feature.seen = 0.0
         return NOTHING
-    now.seen += 1
-    score = max(score, rules.gate)
-    step = min(score, 3.0) - _SUSPICIOUS if score > rules.gate else -_SUSPICIOUS
-    if displaced(row, memory.tracks, memory.guards):
-        step = max(step, _SUSPICIOUS)
-    now.evidence = min(max(now.evidence + step, 0.0), _MOST_EVIDENCE)
-    if now.evidence > 0:
-        _hold(row, score, memory)
+    if feature.is_restarting:
+        feature.is_restarting = 0
+        feature.seen = min(feature.regime.run, WARM_UP - 1) if sight.ready else feature.seen
+        sight.ready = 0
+    if not sight.ready:
+        feature.recent[int(feature.seen) % WARM_UP] = sight.reading
+        feature.seen += 1
+        if feature.seen < WARM_UP:
+            return NOTHING
+        _begin(feature, sight, rules)
+        return BEGAN
+    state = feature.regime
+    paging.learn(feature.routine, sight.plain_urgency)
+    if sight.suspect:
+        deseasoned = sight.reading - (sight.slow - feature.normal.forecast.state[LEVEL])
+        feature.recent[int(state.run) % WARM_UP] = deseasoned
+    events, length = _patience(feature, sight, rules), state.run + 1
+    change = regime.step(state, sight.suspect, sight.fits_former, events, rules.accept_seconds, clock.elapsed)
+    feature.run_urgency = max(feature.run_urgency, sight.urgency) if state.run else 0.0
+    if clock.timed:
+        _note_visits(feature, sight, clock.elapsed)
+    _absorb(feature, sight, rules, state.run <= tuning.TAUGHT_EVENTS and change < regime.ACCEPT)
+    feature.rest.awake += 1
+    if feature.rest.awake >= tuning.WAKING_EVENTS and not feature.blocks.filled and rest.may_begin(feature):
+        rest.begin(feature)
+    if change == regime.STAY:
+        return NOTHING
+    return _change_regime(feature, sight, rules, change, int(min(length, WARM_UP)))
+
+
+@subroutine
+def follow(feature: Any, sight: Any) -> None:
+    """Keep up with the stream's course, but learn nothing. The level stays within the known range."""
+    feature.total.last, feature.total.missed = sight.value, 0.0
+    if not sight.ready:
+        return
+    feature.run_urgency = max(feature.run_urgency, sight.urgency) if sight.suspect else 0.0
+    if regime.step(feature.regime, sight.suspect, False, math.inf, math.inf, 0.0) == regime.RECOVER:
+        _calm_down(feature)
+    _track(feature, sight)
+    state, values = feature.normal.forecast.state, feature.warps[VALUE]
+    centre = feature.normal.origin + values.centre
+    low, high = centre - values.sides[DOWN].edge, centre + values.sides[UP].edge
+    beyond = state[LEVEL] - min(max(state[LEVEL], low), high)
+    for k in range(forecast.SLOW_FORECASTERS):
+        state[k] -= beyond
+
+
+@subroutine
+def begin_table(feature: Any, sight: Any) -> bool:
+    """A new table need not go on where the last ended. Returns whether the forecast moved to its first value."""
+    feature.is_new_table = 0
+    if feature.total.is_total and sight.surprise > tuning.RELEASE_BELOW:
+        usual = feature.normal.forecast.state[forecast.FAST]
+        feature.total.last = sight.value - usual * sight.steps
+        return True
+    if not feature.followed or sight.surprises[VALUE] > tuning.RELEASE_BELOW:
+        return False
+    for k in range(NEAR_DAY, FORECASTERS):
+        feature.normal.forecast.state[k] += (sight.reading - sight.quick) * (
+            sight.surprises[QUICK] > feature.blocks.at_edge
+        )
+    feature.regime.run = feature.run_urgency = 0.0
+    _calm_down(feature)
+    return True
+
+
+@internal
+def _patience(feature: Any, sight: Any, rules: Any) -> float:
+    if not sight.suspect:
+        return math.inf
+    events = regime.patience(rules.accept_events, feature.seen - feature.regime.run)
+    is_flat = feature.normal.habit > 4 and views.repeats(feature.smoothers, sight.reading) >= 8
+    is_trivial = is_flat and 0 < abs(sight.reading - sight.slow) < tuning.TRIVIAL_STEP * abs(sight.slow)
+    return min(events, 8.0) if is_trivial and events < math.inf else events
+
+
+@internal
+def _track(feature: Any, sight: Any) -> None:
+    """Move the smoothers and, unless the value is suspect, the forecast. Leaves the clipped views."""
+    normal, smoothers, warps = feature.normal, feature.smoothers, feature.warps
+    smoothers.repeats, smoothers.last = views.repeats(smoothers, sight.reading), sight.reading
+    reading = normal.origin + warp.clipped(warps[VALUE], sight.views[VALUE], sight.widening[VALUE])
+    if abs(reading - sight.reading) > warps[VALUE].sides[UP].scale:
+        fill_views(feature, sight, reading)
     else:
-        if now.run_length:
-            _end_run(memory)
-        elif now.pressure:
-            now.pressure = max(now.pressure - _LEAK, 0.0)
-            if not now.pressure:
-                now.held = now.run_start = 0
-        weight = _admitted(1.0, score, now.seen, memory)
-        if weight:
-            _write(memory.inbox[now.inbox], now.seen, weight, score, row, memory.tracks[LEVEL])
-            now.inbox += 1
-    track(row, memory.tracks, memory.guards, GAIN)
-    if request == NOTHING and (refit_due(now) or accept_due(now) or short_of_room(memory)):
-        return ATTENTION
-    return request
+        reading = sight.reading
+    views.keep(smoothers, sight.views)
+    if not sight.suspect:
+        forecast.learn(normal.forecast, reading, sight.shapes[DAY], sight.shapes[WEEK], sight.guesses)
+        return
+    # A level that lags behind its values shows a trend, which goes on through the fault.
+    for k in range(FORECASTERS):
+        normal.forecast.state[k] += tuning.SLOW_GAIN * warps[LONG].centre
 
 
-@register_jitable
-def refit_due(now: Any) -> bool:
-    return (
-        now["seen"] >= now["refit_at"]
-        or now["inbox"] >= now["inbox_limit"]
-        or now["alarms"] >= now["alarm_limit"]
+@subroutine
+def _absorb(feature: Any, sight: Any, rules: Any, teach: bool) -> None:
+    warps, blocks, normal = feature.warps, feature.blocks, feature.normal
+    feature.seen += 1
+    if teach or not sight.suspect:
+        for view in range(VIEWS):
+            warp.note_peak(warps[view], sight.views[view])
+        blocks.filled += 1
+    _track(feature, sight)
+    if not sight.suspect:
+        young = 1 / feature.seen
+        normal.habit += max(young, tuning.HABIT_GAIN) * (feature.smoothers.repeats - normal.habit)
+        for view in range(VIEWS):
+            warp.note_spread(warps[view], sight.views[view], max(young, rules.warp_gain))
+    if blocks.filled >= (tuning.PEAK_BLOCK if feature.seen > 2 * WARM_UP else 2):
+        _close_block(feature, rules)
+
+
+@subroutine
+def _close_block(feature: Any, rules: Any) -> None:
+    feature.blocks.count, feature.blocks.filled = feature.blocks.count + 1, 0.0
+    for view in range(VIEWS):
+        warp.close_block(feature.warps[view], feature.blocks.count)
+    forecast.weigh(feature.normal.forecast, rules.forecasters)
+    if feature.seen >= feature.warp_at:
+        _fit_warps(feature, rules)
+
+
+@subroutine
+def _fit_warps(feature: Any, rules: Any) -> None:
+    warps, blocks = feature.warps, feature.blocks
+    factor = 0.5 ** (min(feature.seen - feature.warped_at, tuning.WARP_INTERVAL) * rules.warp_gain)
+    blocks.count *= factor
+    events = blocks.count * tuning.PEAK_BLOCK
+    feature.warped_at = feature.seen
+    feature.warp_at = feature.seen + min(tuning.WARP_GROWTH * events, tuning.WARP_INTERVAL)
+    feature.youth = paging.youth(feature.seen)
+    feature.followed = not rules.forecasters & 1 or forecast.is_useful(feature.normal.forecast)
+    warp.fit_blocks(blocks)
+    # Rounding must not look like a change, even in a constant or a cycle with no noise.
+    rounding = 1e-13 * abs(feature.normal.origin) + 1e-4 * math.sqrt(warps[VALUE].variance) + 1e-30
+    for view in range(VIEWS):
+        warp.fade(warps[view], factor)
+        crossings = events * (warps[QUICK].variance + 1e-300) / (warps[view].variance + 1e-300)
+        floor = tuning.SPREAD_FLOOR + tuning.WANDER_FLOOR / math.sqrt(1 + crossings / 16)
+        least = max(floor * math.sqrt(warps[view].variance), rounding, totals.resolution(feature.total))
+        warp.fit(warps[view], blocks.count, least)
+
+
+@internal
+def _note_visits(feature: Any, sight: Any, now: float) -> None:
+    """A departure is offered to the cycles while it is recent, since it may prove to be part of them."""
+    state, level = feature.regime, feature.normal.forecast.state[LEVEL]
+    away = state.former == regime.LEFT
+    for cycle in (DAY, WEEK):
+        recent = now - state.began < tuning.RECENT_SHARE * cycles.PERIODS[cycle]
+        outage = away and feature.smoothers.repeats > 8 + 4 * feature.former.habit
+        if not recent and (state.run or outage):
+            continue
+        normal = feature.former if away and recent and not state.run else feature.normal
+        visit = feature.visits[cycle]
+        visit.sum += sight.reading - normal.forecast.state[FAR_DAY + cycle] - sight.tilts[cycle]
+        visit.count += 1
+        visit.doubted = visit.doubted or sight.suspect or (away and recent)
+        far, near = level + sight.guesses[FAR_DAY + cycle], level + sight.guesses[NEAR_DAY + cycle]
+        visit.reach = max(visit.reach, min(abs(sight.reading - far), abs(sight.reading - near)))
+
+
+@subroutine
+def close_visit(feature: Any, slots: Any, cycle: int, first: int, last: int, trusting: bool) -> None:
+    """Record the open visit in the slots that it covers. While `trusting`, nothing is doubted."""
+    visit, errors, state = (
+        feature.visits[cycle],
+        feature.normal.forecast.errors,
+        feature.normal.forecast.state,
     )
-
-
-@register_jitable
-def accept_due(now: Any) -> bool:
-    return now["run_length"] + now["pressure"] * (now["run_gross"] >= _GROSS_IN_A_BURST) >= now["patience"]
-
-
-@internal
-def short_of_room(memory: Memory) -> bool:
-    now = memory.counters[0]
-    return now.held >= len(memory.held) or now.inbox + now.held - now.run_start >= len(memory.inbox)
-
-
-@internal
-def _hold(row: Floats, score: float, memory: Memory) -> None:
-    now, rules = memory.counters[0], memory.rules[0]
-    now.run_length += 1
-    now.run_gross += score >= rules.alarm_score + _GROSS_MARGIN
-    weight = 1.0 if now.run_length <= _WHOLE_RUN else max(min(now.patience, 2000.0) / _HELD_SAMPLE, 1.0)
-    if uniform(rules.seed ^ 1, now.seen) * weight < 1:
-        _write(memory.held[now.held], now.seen, weight, score, row, memory.tracks[LEVEL])
-        now.held += 1
+    if visit.count > 0:
+        visit.doubted *= not trusting
+        fallback = state[LEVEL] - state[FAR_DAY + cycle]
+        for number in range(min(last - first + 1, cycles.ALL_SLOTS)):
+            cycles.record(
+                cycles.slot_at(slots, cycle, first + number), visit, fallback, errors[FAR_DAY + cycle]
+            )
+    visit.sum = visit.count = visit.reach = visit.doubted = 0.0
+    if cycle == WEEK and first // 4 != (last + 1) // 4:  # Every two hours.
+        _choose_cycle(feature, slots)
 
 
 @internal
-def _end_run(memory: Memory) -> None:
-    """A mild run is part of normal life, and is learned after all. A gross one stays held."""
-    now = memory.counters[0]
-    if now.run_gross >= _GROSS_IN_A_BURST:
-        now.pressure += now.run_length
-        now.run_start = now.held
+def _choose_cycle(feature: Any, slots: Any) -> None:
+    """A cycle in use keeps its place unless it does worse than the simpler choice."""
+    errors, chosen = feature.normal.forecast.errors, 0
+    for k in (FAR_DAY + DAY, FAR_DAY + WEEK):
+        if errors[k] < (1.0 if feature.cycle == k else tuning.CYCLE_BELOW) * errors[chosen]:
+            chosen = k
+    feature.cycle = chosen
+    feature.cycle_middle = cycles.middle(slots, chosen - FAR_DAY) if chosen else math.nan
+
+
+@subroutine
+def _change_regime(feature: Any, sight: Any, rules: Any, change: int, count: int) -> int:
+    normal, former = feature.normal, feature.former
+    _calm_down(feature)
+    if change == regime.RECOVER:
+        return NOTHING
+    if change == regime.RETURN:
+        _exchange(normal, former, True)
+        if feature.regime.former == regime.BOTH:
+            feature.regime.began = -math.inf
     else:
-        for i in range(now.run_start, now.held):
-            entry = memory.held[i]
-            weight = _admitted(entry[WEIGHT], entry[SCORE], int(entry[INDEX]), memory)
-            if weight:
-                for k in range(len(entry)):
-                    memory.inbox[now.inbox, k] = entry[k]
-                memory.inbox[now.inbox, WEIGHT] = weight
-                now.inbox += 1
-        now.held = now.run_start
-    now.run_length = now.run_gross = 0
+        level, spread = _middle_and_spread(feature.recent, count)
+        if count == WARM_UP and spread > tuning.NOISIER * edge(feature.warps[QUICK]):
+            _begin(feature, sight, rules)
+            return BEGAN
+        _exchange(normal, former, False)
+        normal.origin = level + (normal.origin - normal.forecast.state[LEVEL])
+        normal.habit = max(normal.habit, feature.smoothers.repeats)
+        forecast.move(normal.forecast, level)
+    _fit_warps(feature, rules)
+    return MOVED
 
 
 @internal
-def _admitted(weight: float, score: float, index: int, memory: Memory) -> float:
-    now, rules = memory.counters[0], memory.rules[0]
-    weight = admit(weight, importance(score, rules.gate, rules.alarm_score), now.threshold, rules.seed, index)
-    now.alarms += weight > 0 and score >= rules.alarm_score
-    return weight
+def _calm_down(feature: Any) -> None:
+    smoothers, warps = feature.smoothers, feature.warps
+    smoothers.short, smoothers.long = warps[SHORT].centre, warps[LONG].centre
+    smoothers.lively = warps[LIVELY].centre
 
 
 @internal
-def _write(entry: Floats, index: int, weight: float, score: float, row: Floats, baseline: Floats) -> None:
-    entry[INDEX], entry[WEIGHT], entry[SCORE] = index, weight, np.float32(score)
-    for j in range(len(row)):
-        value = min(max(row[j], -LARGEST), LARGEST) if math.isfinite(row[j]) else math.nan
-        entry[VALUES + j] = value
-        # Three digits of the gap are plenty, and the zeroed bytes take no room in saved state.
-        bits = np.float32(value - baseline[j]).view(np.int32)
-        entry[VALUES + len(row) + j] = np.int32(bits & ~0xFFFF).view(np.float32)
+def _exchange(normal: Any, former: Any, both_ways: bool) -> None:
+    """Copy `normal` to `former`, or swap the two."""
+    a, b = normal.forecast, former.forecast
+    normal.origin, former.origin = former.origin if both_ways else normal.origin, normal.origin
+    normal.habit, former.habit = former.habit if both_ways else normal.habit, normal.habit
+    a.age, b.age = b.age if both_ways else a.age, a.age
+    for k in range(FORECASTERS):
+        a.state[k], b.state[k] = b.state[k] if both_ways else a.state[k], a.state[k]
+        a.errors[k], b.errors[k] = b.errors[k] if both_ways else a.errors[k], a.errors[k]
+        b.quick_weights[k] = a.quick_weights[k]
+    for k in range(forecast.SLOW_FORECASTERS):
+        b.slow_weights[k] = a.slow_weights[k]
+
+
+@subroutine
+def _middle_and_spread(values: Any, count: int) -> tuple[float, float]:
+    """The median of the first `count` values, and half the range of all but their two outermost a side."""
+    low = middle = high = values[0]
+    trimmed = count // 8
+    for i in range(count):
+        rank = 0
+        for j in range(count):
+            rank += values[j] < values[i] or (values[j] == values[i] and j < i)
+        low = values[i] if rank == trimmed else low
+        middle = values[i] if rank == count // 2 else middle
+        high = values[i] if rank == count - 1 - trimmed else high
+    return middle, (high - low) / 2
+
+
+@subroutine
+def _begin(feature: Any, sight: Any, rules: Any) -> None:
+    """Start afresh from the recent values, with any glitch among them put at their median."""
+    normal = feature.normal
+    level, spread = _middle_and_spread(feature.recent, WARM_UP)
+    forecast.start(normal.forecast, level)
+    forecast.weigh(normal.forecast, rules.forecasters)
+    normal.origin, normal.habit = level, 0.0
+    feature.seen = feature.warped_at = feature.blocks.count = feature.blocks.filled = 0.0
+    feature.regime.run, feature.regime.former, feature.warp_at = 0.0, regime.NONE, WARM_UP
+    feature.run_urgency = feature.rest.left = 0.0
+    for view in range(VIEWS):
+        warp.clear(feature.warps[view])
+    _calm_down(feature)
+    sight.suspect, sight.shapes[DAY], sight.shapes[WEEK] = 0, math.nan, math.nan
+    sight.widening[VALUE] = sight.widening[QUICK] = sight.widening[SHORT] = 1.0
+    for i in range(WARM_UP):
+        sight.reading = feature.recent[i] if abs(feature.recent[i] - level) <= 6 * spread else level
+        forecast.guess(normal.forecast, math.nan, math.nan, sight.guesses)
+        sight.quick, sight.slow = forecast.blend(normal.forecast, sight.guesses)
+        fill_views(feature, sight, sight.reading)
+        _absorb(feature, sight, rules, i >= 0)

@@ -1,89 +1,104 @@
-"""The compiled entry points. One event and a block go through the same two calls, so they agree."""
+"""The compiled entry point. One event, a block and a whole fleet's tick all go through it, so they agree."""
 
 import math
-from typing import NamedTuple
 
-import numba
-import numpy as np
-from numpy.typing import NDArray
-
-from isoline.kernels.arrays import Floats, Singles
-from isoline.kernels.compile.handle import Handle, load, store
+from isoline.kernels.compile.handle import load
 from isoline.kernels.compile.jit import internal, per_event
-from isoline.kernels.detector.baseline import LEVEL
-from isoline.kernels.detector.learning import COUNTERS, NOTHING, RULES, Memory, learn
-from isoline.kernels.detector.scoring import ALARM, NO_LEVEL_SET, SETTLED, UNSCORED, Scorer, score
+from isoline.kernels.detector import describe, event, intake
+from isoline.kernels.detector.layout import (
+    ACCEPTED,
+    ALARM,
+    FOLLOW,
+    KEY,
+    LEARN,
+    LOOK,
+    MODEL,
+    NOTED,
+    ROW,
+    SCORE,
+    TASK,
+    URGENCY,
+    Model,
+    Task,
+)
+from isoline.kernels.sampling.inbox import is_full, repeats
 
-
-class Workspace(NamedTuple):
-    """Room for the sums and for two points; the event in hand; the last one scored, its score and verdict."""
-
-    scratch: Singles
-    vectors: Singles
-    row: Floats
-    last: Floats
-
-
-_WORK = Workspace(np.zeros(0, np.float32), np.zeros((0, 0), np.float32), np.zeros(0), np.zeros(0))
-_MEMORY = Memory(np.zeros(1, COUNTERS), np.zeros(1, RULES), *np.zeros((4, 0, 0)))
-_PARTS = numba.typeof((NO_LEVEL_SET, _MEMORY, _WORK))
-
-
-@per_event
-def attach(handle: Handle, parts: tuple[Scorer, Memory, Workspace]) -> None:
-    store(handle, parts)
-
-
-@per_event
-def step_one(handle: Handle, learning: bool) -> float:
-    """The score of the event in hand or, when `learning`, the request. Learning reuses a score just given."""
-    fit, memory, work = load(handle, _PARTS)
-    row, last = work.row, work.last
-    same = learning and last[-1] >= 0
-    for j in range(len(row)):
-        same &= row[j] == last[j] or (math.isnan(row[j]) and math.isnan(last[j]))
-        last[j] = row[j]
-    if not same:
-        last[-2], last[-1] = score(row, memory.tracks[LEVEL], fit, work.scratch, work.vectors)
-    if not learning:
-        return last[-2]
-    verdict, last[-1] = int(last[-1]), -1
-    return _learn_scored(row, last[-2], verdict, fit, memory)
+MISFIT = -1  # The task's arrays do not have the model's sizes.
+NOTES_FULL = 16
+NOTE_ALL = 4  # Added to a mode: note every event, not only the alarms.
+ONE_EVENT = 8  # Added to a mode: start at the first row. In the mode LOOK, return its score.
 
 
 @per_event
-def step_many(
-    handle: Handle,
-    rows: Floats,
-    start: int,
-    learning: bool,
-    scores: Floats,
-    verdicts: NDArray[np.int8],
-    alarm_baselines: Floats,
-) -> tuple[int, int, int]:
-    """Go on from row `start` until the end, a request, or `alarm_baselines` (if it has rows) is full.
+def run(address: int, mode: int) -> float:
+    """Go on from the task's cursor. Returns 0 at the end, or else what Python must do first.
 
-    Returns the next row, the request, and how many alarms had their baseline noted, for explanations.
+    That is NOTES_FULL, MISFIT, or a sum of the requests in `intake`, for the model at the cursor.
     """
-    fit, memory, work = load(handle, _PARTS)
-    baseline, noted = memory.tracks[LEVEL], 0
-    work.last[-1] = -1
-    for i in range(start, len(rows)):
-        scores[i], verdict = score(rows[i], baseline, fit, work.scratch, work.vectors)
-        verdicts[i] = verdict
-        if verdict == ALARM and len(alarm_baselines):
-            for j in range(len(baseline)):
-                alarm_baselines[noted, j] = baseline[j]
-            noted += 1
-        request = _learn_scored(rows[i], scores[i], verdict, fit, memory) if learning else NOTHING
-        if request != NOTHING or 0 < noted == len(alarm_baselines):
-            return i + 1, request, noted
-    return len(rows), NOTHING, noted
+    task = load(address, TASK)
+    cursor, action = task.cursor, mode & 3
+    if mode & ONE_EVENT:
+        cursor[KEY] = cursor[ROW] = cursor[NOTED] = 0
+    for key in range(cursor[KEY], len(task.models)):
+        model, cursor[KEY] = load(task.models[key], MODEL), key
+        if not _fits(model, task):
+            return MISFIT
+        _enter(model, action)
+        for i in range(cursor[ROW], task.starts[key + 1]):
+            if action == LEARN and is_full(model.stream[0].inbox, model.entries):
+                return intake.REFIT
+            request, cursor[ROW] = _step(model, task, i, mode), i + 1
+            if request or 0 < cursor[NOTED] == len(task.notes):
+                return request or NOTES_FULL
+    return task.answers[SCORE, 0] if mode == ONE_EVENT + LOOK else 0.0
 
 
 @internal
-def _learn_scored(row: Floats, value: float, verdict: int, fit: Scorer, memory: Memory) -> int:
-    now = memory.counters[0]
-    now.scored += verdict != UNSCORED
-    now.settled += verdict == SETTLED
-    return learn(row, value if len(fit.geometry.columns) else -1.0, memory)
+def _fits(model: Model, task: Task) -> bool:
+    count, width = len(model.features), len(model.columns)
+    has_room = not len(task.notes) or task.notes.shape[1] >= 1 + 3 * count + width
+    return task.values.shape[1] == count and has_room and (model.timed or not len(task.times))
+
+
+@internal
+def _enter(model: Model, action: int) -> None:
+    stream = model.stream[0]
+    if action != LOOK and stream.is_following != (action == FOLLOW):
+        stream.is_following, stream.verdict.is_current = action == FOLLOW, 0
+        for j in range(len(model.features)):
+            own = model.features[j]
+            own.is_new_table, own.rest.left = action == FOLLOW, 0.0
+
+
+@internal
+def _step(model: Model, task: Task, i: int, mode: int) -> int:
+    verdict, row, action = model.stream[0].verdict, task.values[i], mode & 3
+    time = task.times[i] if len(task.times) else math.nan
+    is_known = False
+    if mode & ONE_EVENT:
+        is_known = repeats(row, model.last) and (time == verdict.time or not len(task.times))
+    if not (is_known and verdict.is_current):
+        event.look(model, row, time, task)
+    verdict.is_current, verdict.time = mode == ONE_EVENT + LOOK, time
+    task.answers[SCORE, i], task.answers[URGENCY, i] = verdict.answers[SCORE], verdict.answers[URGENCY]
+    task.flags[i] = verdict.flags
+    if task.bands.shape[1]:
+        describe.fill_bands(model.features, model.sights, model.rules[0].alarm_score, task.bands, i)
+    present = False
+    for j in range(len(row)):
+        present |= math.isfinite(row[j])
+        if len(task.shapes):
+            task.shapes[i, j] = describe.cycle_of(model.features[j], model.sights[j])
+    if (verdict.flags & ALARM or mode & NOTE_ALL) and task.cursor[NOTED] < len(task.notes):
+        describe.fill_note(model.features, model.sights, model.columns, i, task.notes[task.cursor[NOTED]])
+        task.cursor[NOTED] += 1
+    if action == LOOK or not present:
+        return 0
+    request = 0
+    if action == LEARN:
+        request, accepted = event.learn(model, time)
+        task.flags[i] |= ACCEPTED * accepted
+    else:
+        event.follow(model, time)
+    event.shift_lags(model)
+    return request

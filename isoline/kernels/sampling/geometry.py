@@ -8,10 +8,10 @@ import numpy as np
 from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.compile.jit import inner_loop, internal, per_event
 
-# The fields of Geometry.axes. A coordinate is (value - FOLLOW · baseline - CENTRE) · INVERSE_SCALE,
-# set to 0 on the side that SIDE (+1 for a rise, -1 for a fall, 0 for both) does not watch.
-FOLLOW, CENTRE, INVERSE_SCALE, SIDE = range(4)
-_LINEAR_RANGE = 1e6  # Coordinates grow as a logarithm beyond this, so that their squares fit in float32.
+# The fields of Geometry.axes. A coordinate is (value - CENTRE) · INVERSE_SCALE. It grows as a logarithm
+# past KNEE, and is 0 on the side that SIDE (+1 for a rise, -1 for a fall, 0 for both) does not watch.
+KNEE, CENTRE, INVERSE_SCALE, SIDE = range(4)
+WIDEST_KNEE = 1e6  # Where KNEE is 0. It keeps squares within float32.
 
 
 class Geometry(NamedTuple):
@@ -22,25 +22,35 @@ class Geometry(NamedTuple):
     whitening: Singles
 
 
-def place_rows(values: Floats, baselines: Floats, geometry: Geometry, stretch: float) -> Singles:
+def no_geometry() -> Geometry:
+    return Geometry(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros((0, 0), np.float32))
+
+
+def checked_geometry(columns: Integers, axes: Floats, whitening: Singles, width: int) -> Geometry:
+    """A saved geometry for rows of this `width`. Raises `ValueError` if its parts do not fit together."""
+    columns, dimension = np.array(columns, np.int64).reshape(-1), np.size(columns)
+    if not 0 < dimension <= width or columns.min() < 0 or columns.max() >= width:
+        raise ValueError("a fit uses a column that the model does not have")
+    size = dimension if np.size(whitening) else 0
+    matrix = np.array(whitening, np.float32, order="C").reshape(size, size)
+    return Geometry(columns, np.array(axes, float, order="C").reshape(dimension, 4), matrix)
+
+
+def place_rows(values: Floats, geometry: Geometry, stretch: float) -> Singles:
     """`place` for each of the (n, width) rows."""
     points = np.empty((len(values), len(geometry.columns)), np.float32)
-    _place_rows(values, baselines, geometry, stretch, points, np.empty(points.shape[1], np.float32))
+    _place_rows(values, geometry, stretch, points, np.empty(points.shape[1], np.float32))
     return points
 
 
 @per_event
-def _place_rows(
-    values: Floats, baselines: Floats, geometry: Geometry, stretch: float, points: Singles, scaled: Singles
-) -> None:
+def _place_rows(values: Floats, geometry: Geometry, stretch: float, points: Singles, scaled: Singles) -> None:
     for i in range(len(values)):
-        place(values[i], baselines[i], geometry, stretch, scaled, points[i])
+        place(values[i], geometry, stretch, scaled, points[i])
 
 
 @internal
-def place(
-    row: Floats, baseline: Floats, geometry: Geometry, stretch: float, scaled: Singles, point: Singles
-) -> int:
+def place(row: Floats, geometry: Geometry, stretch: float, scaled: Singles, point: Singles) -> int:
     """Fill `scaled`, and `point` with its whitened, stretched form. Returns the number of gaps.
 
     A gap takes its expected value given the other features.
@@ -53,13 +63,9 @@ def place(
             scaled[a] = 0.0
             gaps += 1
             continue
-        if axes[a, FOLLOW]:
-            value -= axes[a, FOLLOW] * baseline[columns[a]]
-        value = (value - axes[a, CENTRE]) * axes[a, INVERSE_SCALE]
-        if abs(value) > _LINEAR_RANGE:
-            value = math.copysign(
-                _LINEAR_RANGE * (1 + math.log(min(abs(value) / _LINEAR_RANGE, 1e300))), value
-            )
+        value, knee = (value - axes[a, CENTRE]) * axes[a, INVERSE_SCALE], axes[a, KNEE] or WIDEST_KNEE
+        if abs(value) > knee:
+            value = math.copysign(knee * (1 + math.log(min(abs(value) / knee, 1e300))), value)
         scaled[a] = 0.0 if value * axes[a, SIDE] < 0 else value
     for a in range(len(columns)):
         point[a] = 0.0 if len(matrix) else scaled[a]

@@ -45,8 +45,18 @@ def frequencies_for(seed: int, dimension: int, count: int) -> Singles:
     return frequencies
 
 
+@lru_cache
 def no_series() -> Series:
     return Series(np.empty((0, 0), f32), np.empty((2, 0), f32), np.empty((2, 0), f32))
+
+
+def checked_series(seed: int, dimension: int, waves: Singles, bells: Singles, most: int) -> Series:
+    """A saved series of at `most` so many waves. Raises `ValueError` if its parts have other shapes."""
+    count, bell_count = np.shape(waves)[1], np.shape(bells)[1]
+    if count > most:
+        raise ValueError(f"a fit has {count} frequencies")
+    waves, bells = np.array(waves, f32, order="C").reshape(2, count), np.array(bells, f32, order="C")
+    return Series(frequencies_for(seed, dimension, count), waves, bells.reshape(2, bell_count))
 
 
 def fit_series(points: Singles, coefficients: Floats, frequencies: Singles) -> tuple[Series, float]:

@@ -1,170 +1,176 @@
 """The classifier's running state: when it refits, and what the reservoir keeps."""
 
-import weakref
-from collections.abc import Callable
-from functools import cached_property
+from typing import Any
 
+import numba
 import numpy as np
+from numpy.typing import NDArray
 
+from isoline.kernels.arrays import Flags, Floats
 from isoline.kernels.classifier import classifying
 from isoline.kernels.classifier.classifying import (
     BETA,
     CALM_AT,
     EXCESS,
     FACTOR,
-    INDEX,
+    LEARNER,
     NO_BOUNDARY,
     SIGN,
     SURPRISE,
     VALUES,
-    WEIGHT,
     Learner,
-    Room,
 )
 from isoline.kernels.classifier.platt import follow_refit, new_platt
 from isoline.kernels.classifier.relevance import tamed_rows
-from isoline.kernels.compile.handle import new_handle
-from isoline.kernels.compile.jit import bind
-from isoline.kernels.compile.random import uniform
+from isoline.kernels.compile.jit import entry_point
 from isoline.kernels.svm.gaussian import LANES, aligned_zeros
 from isoline.kernels.svm.solver import LOSSES
 from isoline.models.classifier.fit import ClassifierFit
 from isoline.models.classifier.options import ClassifierOptions
 from isoline.models.classifier.refit import refit
+from isoline.models.core.engine import SCRATCH, KernelEngine, with_room
 from isoline.models.core.features import Features
 from isoline.models.core.sample import Columns, Sample
-from isoline.models.state import State
+from isoline.models.state import State, saved_array
 
 _FIRST_FIT = 8
 _GROWTH = 4  # Refit each time the count of labels has grown by this factor, or a reservoir was admitted.
 _HALF_LIFE = 20_000
-_LARGEST_VALUE = 1e37  # The sample is float32.
+_SAVED_COUNTERS = ("seen", "refit_at", "threshold")
 
 
-class ClassifierEngine:
-    """Owns the arrays that compiled code reaches through the handle."""
+class ClassifierEngine(KernelEngine[ClassifierFit, Learner]):
+    __slots__ = ("_features", "_options")
 
     def __init__(self, options: ClassifierOptions, features: Features, state: State | None = None) -> None:
+        super().__init__(options.half_life or _HALF_LIFE)
         self._options, self._features = options, features
-        self._half_life = options.half_life or _HALF_LIFE
-        self._counters = np.zeros(1, classifying.COUNTERS)
-        self._now, self._handle = self._counters[0], new_handle()
-        self._now["refit_at"] = _FIRST_FIT
-        self.fit: ClassifierFit | None = None
-        self.revision = 0
-        self._born = self._merged_at = 0  # The counts at the last change of rule and the last refit.
-        self._classes, self._platt, self._inbox = (
-            np.zeros((2, CALM_AT + 1)),
-            new_platt(),
-            np.zeros((0, VALUES)),
-        )
+        counters, classes, platt = np.zeros(1, classifying.COUNTERS), np.zeros((2, CALM_AT + 1)), new_platt()
+        counters["inbox"]["refit_at"], entries = _FIRST_FIT, np.zeros((0, VALUES))
         if state is not None:
-            self.fit = state["fitted"] and ClassifierFit.from_state(state["fitted"], options.seed)
-            self._counters[0] = tuple(state["counters"][name] for name in classifying.COUNTERS.names or ())
-            self.revision, self._born, self._merged_at = state["marks"]
-            self._classes, self._platt = state["classes"].copy(), state["platt"].copy()
-            self._inbox = state["inbox"].T
-        self.prepare()
-        features.on_widen = weakref.WeakMethod(self.prepare)
+            if state["fitted"]:
+                self.fit = ClassifierFit.from_state(state["fitted"], options.seed, features.width)
+            for name in _SAVED_COUNTERS:
+                counters["inbox"][name] = state["counters"][name]
+            self._set_marks(*state["marks"])
+            classes, platt = saved_array(state["classes"], classes), saved_array(state["platt"], platt)
+            entries = state["inbox"].T[: options.reservoir_size]
+        self._lay_out(counters, classes, platt, entries, np.zeros(features.width))
+
+    @property
+    def inbox(self) -> Any:
+        return self.handle.parts.counters[0]["inbox"]
 
     def get_state(self) -> State:
-        return {
-            "fitted": self.fit and self.fit.get_state(),
-            "counters": dict(zip(classifying.COUNTERS.names or (), self._now.tolist(), strict=True)),
-            "marks": [self.revision, self._born, self._merged_at],
-            "classes": self._classes.copy(),
-            "platt": self._platt.copy(),
-            "inbox": self._inbox[: self._now["inbox"]].T.copy(),  # Column by column compresses better.
+        learner, counters = self.handle.parts, {name: self.inbox[name].item() for name in _SAVED_COUNTERS}
+        return self._state() | {
+            "counters": counters,
+            "classes": learner.classes.copy(),
+            "platt": learner.platt.copy(),
         }
 
-    def prepare(self) -> None:
-        """Lay out the buffers for the features' width and the current fit, with room until the next."""
-        now, options, width = self._now, self._options, self._features.width
-        boundary = self.fit.boundary if self.fit else NO_BOUNDARY
-        entries = self._inbox[: now["inbox"]]
-        rows = min(len(entries) + int(now["refit_at"] - now["seen"]), options.reservoir_size)
-        self._inbox = np.full((rows, VALUES + width), np.nan)
-        self._inbox[: len(entries), : entries.shape[1]] = entries
-        places, used = -(-rows // LANES) * LANES, int(now["recent"])
-        centres = aligned_zeros(len(boundary.centres) * places).reshape(-1, places)
-        coefficients = aligned_zeros(places)
-        if used:
-            recent = entries[entries[:, BETA] != 0]
-            centres[:-1, :used] = (
-                tamed_rows(recent[:, VALUES:].copy(), boundary.geometry) * boundary.gains
-            ).T
-            coefficients[:used] = recent[:, SIGN] * recent[:, BETA] / boundary.t
-        memory = (self._counters, self._classes, self._platt, self._inbox, centres, coefficients)
-        learner = Learner(*memory, LOSSES.index(options.loss), options.seed)
-        scratch = aligned_zeros(max(len(boundary.coefficients), places))
-        room = Room(scratch, np.zeros((2, width), np.float32), self._features.row, np.zeros(width + 2))
-        self._parts = (boundary, learner, room)
-        bind(classifying.attach, self._handle, self._parts, rest=())()
+    def one(self, row: Floats, task: int) -> float:
+        """`step_one`, on the buffer that the features have just filled."""
+        if row is not self.plain_row:
+            if row is not self.handle.parts.row:
+                self._prepare(row)
+            self.event, self.address = (
+                entry_point(classifying.step_one, (numba.int64,) * 2),
+                self.handle.address,
+            )
+            self.plain_row = row
+        return self.event(self.address, task)  # type: ignore[no-any-return]
 
-    # Bound, and so compiled, when first used.
-    @cached_property
-    def one(self) -> Callable[[int], float]:
-        """`step_one`, on the event that the features hold."""
-        return bind(classifying.step_one, self._handle, rest=(1,))
-
-    @cached_property
-    def many(self) -> Callable[..., tuple[int, bool]]:
+    def many(
+        self, rows: Floats, signs: NDArray[np.int8], start: int, answers: Floats, ready: Flags
+    ) -> tuple[int, bool]:
         """`step_many`."""
-        rows, signs, flags = np.empty((0, 0)), np.empty(0, np.int8), np.empty(0, bool)
-        return bind(classifying.step_many, self._handle, rest=(rows, signs, 0, rows, flags))
+        if rows.shape[1] != len(self.handle.parts.row):
+            self._prepare(np.zeros(rows.shape[1]))
+        handle = self.handle
+        return classifying.step_many(
+            handle.address, np.require(rows, requirements="W"), signs, start, answers, ready
+        )
 
     def refit(self) -> bool:
         """Merge the inbox into the reservoir and fit it. Returns False if the inbox was empty."""
-        now, options, seen = self._now, self._options, int(self._now["seen"])
-        waiting = int(now["inbox"])
-        if waiting:
-            fade = 0.5 ** ((seen - self._merged_at) / self._half_life)
-            if classifying.rule_changed(self._classes):
-                fade *= self._forget()
-            sample = self._merged(fade)
-            order = np.array(
-                sorted(range(self._features.width), key=self._features.columns.__getitem__), np.int64
-            )
-            self.fit = refit(sample, order, options, seen - self._born, self.fit)
-            self._merged_at, self.revision = seen, self.revision + 1
-            follow_refit(self._platt, self.fit.height, min(waiting / len(sample), 1.0))
-            now["inbox"] = now["recent"] = 0
+        learner, options, seen = self.handle.parts, self._options, int(self.inbox["seen"])
+        if waiting := len(self.waiting):
+            if classifying.rule_changed(learner.classes):
+                self._forget()
+            (sample, threshold), columns = self._with_inbox(), self._features.columns[: len(learner.row)]
+            order = np.array(sorted(range(len(columns)), key=columns.__getitem__), np.int64)
+            fit = refit(sample, order, options, seen - self._born, self.fit)
+            self._adopt(fit, threshold)
+            follow_refit(learner.platt, fit.height, min(waiting / len(sample), 1.0))
         interval = min((_GROWTH - 1) * (seen - self._born), int(self._half_life / 2))
-        now["refit_at"] = seen + (options.refit_every or interval)
-        self.prepare()
+        self.inbox["refit_at"] = seen + (options.refit_every or interval)
+        self._prepare(learner.row)
         return waiting > 0
 
-    def _forget(self) -> float:
-        """Let the labels since the loss began to rise outweigh all before. Returns the factor on those."""
-        entries, self._born = self._inbox[: self._now["inbox"]], int(self._classes[:, CALM_AT].max())
-        old = entries[:, INDEX] <= self._born
-        history = float(entries[old, WEIGHT].sum() + (self.fit.sample["weight"].sum() if self.fit else 0))
-        factor = min((int(self._now["seen"]) - self._born) / (4 * history + 1), 1.0)
-        entries[old, WEIGHT] *= factor
-        self._classes[:, EXCESS], self._classes[:, CALM_AT] = 0.0, self._now["seen"]
-        self._platt[:] = new_platt()
-        return factor
+    def _prepare(self, row: Floats) -> None:
+        self._lay_out(*self.handle.parts[:3], self.waiting, row)
 
-    def _merged(self, fade: float) -> Sample:
+    def _lay_out(self, counters: Any, classes: Floats, platt: Floats, waiting: Floats, row: Floats) -> None:
+        """Lay out the buffers for the row's width and the current fit, with room until the next."""
+        options, width, inbox = self._options, len(row), counters[0]["inbox"]
+        boundary = self.fit.boundary if self.fit else NO_BOUNDARY
+        if boundary.geometry.columns.max(initial=-1) >= width:
+            raise RuntimeError("this classifier's features changed while it was in use")
+        rows = max(
+            min(len(waiting) + int(inbox["refit_at"] - inbox["seen"]), options.reservoir_size),
+            len(waiting),
+            1,
+        )
+        entries, places = with_room(waiting, rows, VALUES + width)[:rows], -(-rows // LANES) * LANES
+        centres, coefficients = (
+            aligned_zeros(len(boundary.centres) * places).reshape(-1, places),
+            aligned_zeros(places),
+        )
+        recent = entries[: len(waiting)][waiting[:, BETA] != 0]
+        if len(recent):
+            centres[:-1, : len(recent)] = (
+                tamed_rows(recent[:, VALUES:].copy(), boundary.geometry) * boundary.gains
+            ).T
+            coefficients[: len(recent)] = recent[:, SIGN] * recent[:, BETA] / boundary.t
+        inbox["waiting"], counters["recent"] = len(waiting), len(recent)
+        memory = (
+            counters,
+            classes,
+            platt,
+            entries,
+            centres,
+            coefficients,
+            LOSSES.index(options.loss),
+            options.seed,
+        )
+        room = (SCRATCH, np.zeros((2, width), np.float32), row, np.zeros(width + 2))
+        self._hold(Learner(*memory, boundary, *room), LEARNER)
+
+    def _forget(self) -> None:
+        """Let the labels since the loss began to rise outweigh all before."""
+        learner, seen = self.handle.parts, int(self.inbox["seen"])
+        self._born = int(learner.classes[:, CALM_AT].max())
+        self.cap_history(max(seen - self._born, 1) / 4, self._born)
+        learner.classes[:, EXCESS], learner.classes[:, CALM_AT] = 0.0, seen
+        learner.platt[:] = new_platt()
+
+    def _with_inbox(self) -> tuple[Sample, float]:
         """Each class has the same claim on the reservoir, shared among its rows by weight and surprise."""
-        seen, entries = int(self._now["seen"]), self._inbox[: self._now["inbox"]]
+        (old, weights), entries = self._faded(), self.waiting
         new: Columns = {
-            "weight": entries[:, WEIGHT] * 0.5 ** ((seen - entries[:, INDEX]) / self._half_life),
+            "weight": weights,
             "sign": entries[:, SIGN].astype(np.int8),
             "surprise": entries[:, SURPRISE].astype(np.float32),
             "beta": entries[:, BETA].astype(np.float32),
-            "values": entries[:, VALUES:].clip(-_LARGEST_VALUE, _LARGEST_VALUE),
+            "values": entries[:, VALUES:],
         }
-        old = self.fit.sample if self.fit else Sample.empty()
-        parts = [(new, 1.0), (old.columns, fade)] if self.fit else [(new, 1.0)]
-        claims = np.ones(2)
-        for rows, factor in parts:
-            claims += factor * np.bincount(rows["sign"] > 0, rows["weight"] * rows["surprise"], 2)
-        self._classes[:, FACTOR] = factors = (claims.sum() / claims).astype(np.float32)
-        importances = [rows["surprise"] * factors[(rows["sign"] + 1) // 2] for rows, _ in parts]
-        new["importance"] = importances[0]
-        if self.fit:
-            old = old.with_columns(importance=importances[1])
-        draw = uniform(self._options.seed ^ 2, seen)
-        merged, self._now["threshold"] = old.merged(new, fade, self._options.reservoir_size, draw)
-        return merged.kept()
+        parts = [new, old.columns] if len(old) else [new]
+        claims = 1 + sum(
+            np.bincount(rows["sign"] > 0, rows["weight"] * rows["surprise"], 2) for rows in parts
+        )
+        self.handle.parts.classes[:, FACTOR] = factors = (claims.sum() / claims).astype(np.float32)
+        for rows in parts:
+            rows["importance"] = rows["surprise"] * factors[(rows["sign"] + 1) // 2]
+        merged, threshold = self._merged(old, new, self._options, self._options.reservoir_size)
+        return merged.kept(), threshold

@@ -1,5 +1,6 @@
 """The two-class kernel learner, as a river classifier."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -8,14 +9,15 @@ import numpy as np
 from river import base
 
 from isoline.kernels.arrays import Flags, Floats
-from isoline.kernels.classifier.classifying import LABEL, PROBABILITY, VALUE
+from isoline.kernels.classifier.classifying import LABEL, PROBABILITY, REFIT_FIRST, VALUE
 from isoline.models.classifier.engine import ClassifierEngine
 from isoline.models.classifier.labels import label_signs
 from isoline.models.classifier.options import ClassifierOptions, Loss, label_sign
+from isoline.models.core.estimator import Estimator
 from isoline.models.core.features import Features
 from isoline.models.options import validated
 from isoline.models.results import FitReport
-from isoline.models.state import Saveable, State
+from isoline.models.state import State
 
 _REMEMBERED_LABELS = 256
 
@@ -34,7 +36,7 @@ class Predictions:
     fits: list[tuple[int, FitReport]]
 
 
-class KernelClassifier(Saveable, base.Classifier):
+class KernelClassifier(Estimator, base.Classifier, options=ClassifierOptions):
     """Tells two classes apart with a Gaussian-kernel SVM, or one of its relatives, in bounded memory.
 
     Predictions are True for the positive class. Features need no scaling, and may be missing or appear
@@ -49,6 +51,8 @@ class KernelClassifier(Saveable, base.Classifier):
     >>> classifier.predict_one({"a": 1, "b": 80}), classifier.predict_one({"a": -1, "b": 80})
     (True, False)
     """
+
+    _options: ClassifierOptions
 
     def __init__(
         self,
@@ -74,25 +78,27 @@ class KernelClassifier(Saveable, base.Classifier):
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
         """Learn one event. If `y` is None, only the lags, seasons and category counts move on."""
         sign = self._signs.get(y) or self._sign_of(y)
-        self._features.vector(x, True)
-        if sign and self._engine.one(sign):
-            self._engine.refit()
+        with self._lock:
+            row = self._features.vector(x, True)
+            while sign and (due := self._engine.one(row, sign)):
+                self._engine.refit()
+                sign *= due == REFIT_FIRST
 
     def predict_one(self, x: dict[Any, Any]) -> bool:  # type: ignore[override]
         """Whether the positive class is the more probable."""
-        self._features.vector(x, False)
-        return self._engine.one(LABEL) > 0.0
+        with self._lock:
+            return self._engine.one(self._features.vector(x, False), LABEL) > 0.0
 
     def predict_proba_one(self, x: dict[Any, Any]) -> dict[Any, float]:  # type: ignore[override]
         """The calibrated probabilities of False and True."""
-        self._features.vector(x, False)
-        p = self._engine.one(PROBABILITY)
+        with self._lock:
+            p = self._engine.one(self._features.vector(x, False), PROBABILITY)
         return {False: 1 - p, True: p}
 
     def decision_one(self, x: dict[Any, Any]) -> float:
         """The paper's f at the event: 0 before the first fit, and far from all that was learned."""
-        self._features.vector(x, False)
-        return self._engine.one(VALUE)
+        with self._lock:
+            return self._engine.one(self._features.vector(x, False), VALUE)
 
     def learn_many(self, X: Any, y: Any) -> None:
         """Learn the rows of a 2-D array, or of a pandas, polars or Arrow table, in order."""
@@ -100,11 +106,13 @@ class KernelClassifier(Saveable, base.Classifier):
 
     def process_many(self, X: Any, y: Any = None) -> Predictions:
         """Predict, then learn, each row, as the loop would. `y`, or any cell of it, may be None."""
-        return self._run(X, y, learn=True)
+        with self._lock:
+            return self._run(X, y, learn=True)
 
     def classify_many(self, X: Any) -> Predictions:
         """Predict each row. It changes nothing."""
-        return self._run(X, None, learn=False)
+        with self._lock:
+            return self._run(X, None, learn=False)
 
     @property
     def last_fit(self) -> FitReport | None:
@@ -117,8 +125,9 @@ class KernelClassifier(Saveable, base.Classifier):
         return self._engine.revision
 
     def get_state(self) -> State:
-        state = {"options": self._options.model_dump(), "features": self._features.get_state()}
-        return state | self._engine.get_state()
+        with self._lock:
+            state = {"options": self._options.model_dump(), "features": self._features.get_state()}
+            return state | self._engine.get_state()
 
     @classmethod
     def from_state(cls, state: State) -> Self:
@@ -127,10 +136,7 @@ class KernelClassifier(Saveable, base.Classifier):
         return classifier
 
     def _start(self, options: ClassifierOptions, state: State | None) -> None:
-        for name, value in options:  # river reads the arguments back by name.
-            setattr(self, name, value)
-        self.categorical = list(options.categorical)  # river cannot inspect an empty tuple.
-        self._options = options
+        self._options, self._lock = options, threading.RLock()
         self._signs: dict[Any, int] = {}
         self._features = Features(
             options.time, options.seasonality, options.timezone, options.lags, options.categorical

@@ -7,12 +7,15 @@ import numpy as np
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.classifier.classifying import Boundary
 from isoline.kernels.classifier.relevance import tamed_rows
-from isoline.kernels.sampling.geometry import Geometry
-from isoline.kernels.svm.fourier import Series, frequencies_for
+from isoline.kernels.sampling.geometry import checked_geometry
+from isoline.kernels.svm.fourier import checked_series
 from isoline.kernels.svm.gaussian import aligned_zeros, as_centres
 from isoline.models.core.sample import Sample
+from isoline.models.options import MAX_FREQUENCIES
 from isoline.models.results import FitReport
-from isoline.models.state import State
+from isoline.models.state import State, saved_array
+
+_COLUMNS = {"sign": np.int8, "surprise": np.float32, "beta": np.float32}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +48,19 @@ class ClassifierFit:
         }
 
     @classmethod
-    def from_state(cls, state: State, seed: int) -> "ClassifierFit":
-        sample, report = Sample(state["origin"], state["sample"]), FitReport(**state["report"])
-        geometry, gains = Geometry(**state["geometry"]), state["gains"]
-        frequencies = frequencies_for(seed, len(geometry.columns), state["waves"].shape[1])
-        series = Series(frequencies, state["waves"], state["bells"])
+    def from_state(cls, state: State, seed: int, width: int) -> "ClassifierFit":
+        """For rows of this `width`. Raises `ValueError` if the parts do not fit together."""
+        sample, report = (
+            Sample.checked(state["origin"], state["sample"], _COLUMNS, width),
+            FitReport(**state["report"]),
+        )
+        geometry = checked_geometry(**state["geometry"], width=len(sample.origin))
+        gains = saved_array(state["gains"], np.empty(len(geometry.columns), np.float32))
+        series = checked_series(seed, len(gains), state["waves"], state["bells"], MAX_FREQUENCIES)
         support = laid_out(tamed_rows(sample.values, geometry) * gains, sample, state["t"])
-        boundary = Boundary(geometry, gains, *support, series, state["error"], state["t"], state["damping"])
+        boundary = Boundary(
+            geometry, gains, *support, series, *(float(state[name]) for name in ("error", "t", "damping"))
+        )
         return cls(sample, boundary, state["relevance"], state["height"], state["constant"], report)
 
 

@@ -2,252 +2,257 @@
 
 import math
 import warnings
-import weakref
-from collections.abc import Callable
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from isoline.kernels.arrays import Floats
-from isoline.kernels.compile.handle import new_handle
-from isoline.kernels.compile.jit import bind
-from isoline.kernels.compile.random import uniform
-from isoline.kernels.detector import learning
-from isoline.kernels.detector.baseline import GAIN, LEVEL, SEEN, TRACKS, no_guards, replay
-from isoline.kernels.detector.learning import INDEX, SCORE, VALUES, WEIGHT
-from isoline.kernels.detector.scoring import NO_LEVEL_SET
-from isoline.kernels.detector.stream import Workspace, attach, step_many
-from isoline.kernels.svm.gaussian import aligned_zeros
-from isoline.models.core.features import Features
-from isoline.models.core.sample import Columns, Sample
-from isoline.models.detector.fit import Fit
-from isoline.models.detector.refit import gate_score, refit, roles_for
-from isoline.models.options import WARM_UP, DetectorOptions
-from isoline.models.state import State
+from isoline.kernels.detector import intake, tuning
+from isoline.kernels.detector.feature import FEATURE, SIGHT
+from isoline.kernels.detector.intake import COLUMNS, IMPORTANCE, SCORE
+from isoline.kernels.detector.layout import CYCLES, MODEL, NO_CYCLES, STREAM, Model
+from isoline.kernels.detector.level_set import NO_LEVEL_SET
+from isoline.kernels.sampling.geometry import SIDE
+from isoline.kernels.sampling.inbox import INDEX
+from isoline.models.core.engine import KernelEngine, with_room
+from isoline.models.core.fields import Fields
+from isoline.models.core.sample import Columns
+from isoline.models.detector.fit import DetectorFit
+from isoline.models.detector.refit import refit, roles_for
+from isoline.models.detector.rules import Rules
+from isoline.models.options import WARM_UP
+from isoline.models.state import State, records_to_save, saved_array, saved_records
 
-_NEVER = 2**62
-_MOST_HELD = 320
-_GROWTH = 1.3  # While the reservoir fills, refit each time the count has grown by this factor.
-_TURNOVER = 1 / 3  # After that, when this share of a reservoir has been admitted.
-_SIDES = {"up": 1.0, "down": -1.0, None: 0.0}
+_FIRST_FIT = 64  # Events. A new feature or a new normal waits as long for its own.
+_ROOM = 32  # The inbox grows by so many entries at least.
+_NOTHING = Model(
+    *(np.zeros(0, STREAM), np.zeros(0), np.zeros(0, FEATURE), np.zeros(0, SIGHT), NO_CYCLES, False),
+    *(np.zeros(0), np.zeros(0), np.zeros((0, COLUMNS)), NO_LEVEL_SET),
+)
 
 
-class DetectorEngine:
-    """Owns the arrays that compiled code reaches through the handle. After replacing one, call `prepare`."""
+class DetectorEngine(KernelEngine[DetectorFit, Model]):
+    """Its features are each categorical field's rarity, and then the numeric ones."""
 
-    def __init__(self, options: DetectorOptions, features: Features, state: State | None = None) -> None:
-        self._options, self._features = options, features
-        self._half_life = options.half_life or max(20_000, 100 / options.alarm_rate)
-        rules = (options.seed, gate_score(options), -math.log10(options.alarm_rate))
-        self._rules, self._counters = np.array([rules], learning.RULES), np.zeros(1, learning.COUNTERS)
-        self.now, self.handle = self._counters[0], new_handle()
-        self.fit: Fit | None = None
-        self.ready, self.revision = False, 0
-        self._born = self._merged_at = 0  # The counts at the last restart and the last refit.
-        self._accepted_at = -_NEVER
-        # The first events have no proper baseline or lags. They leave the sample once it can spare them.
-        self._settling = round(2 / GAIN) + options.lags
-        self._fade = 1.0  # A factor on the sample's weights, due at the next refit.
-        self._tracks, self._inbox, self._held = (
-            np.zeros((TRACKS, 0)),
-            np.zeros((0, VALUES)),
-            np.zeros((0, VALUES)),
-        )
-        if state is None:
-            self._warm_up()
-        else:
-            self._set_state(state)
-        self.prepare()
-        features.on_widen = weakref.WeakMethod(self.prepare)
+    __slots__ = ("fields", "layout", "rules")
+
+    def __init__(self, rules: Rules, fields: Fields, state: State | None = None) -> None:
+        super().__init__(rules.options.half_life or tuning.HALF_LIFE)
+        self.rules, self.fields = rules, fields
+        model = _NOTHING._replace(stream=np.zeros(1, STREAM))
+        model.stream["inbox"]["refit_at"] = _FIRST_FIT
+        self._attach(self._widened(model if state is None else self._saved_model(state), False))
+        if self.fit:
+            self.retune(rules)
 
     @property
-    def baseline(self) -> Floats:
-        return self._tracks[LEVEL]
+    def model(self) -> Model:
+        return self.handle.parts
 
-    def serve(self, request: float) -> bool:
-        """Do what `learning.learn` asked for. Returns whether there is a new fit."""
-        revision = self.revision
-        try:
-            if request == learning.NEW_FEATURE:
-                self._make_way_for_new_feature()
-            if learning.accept_due(self.now):
-                self._accept()
-            elif learning.refit_due(self.now):
-                self._refit()
-        finally:  # Even after a Ctrl-C, the compiled code must not be left with a full buffer.
-            self.prepare()
-        return self.revision != revision
+    @property
+    def inbox(self) -> Any:
+        return self.handle.parts.stream[0]["inbox"]
+
+    @property
+    def sources(self) -> tuple[Any, ...]:
+        return self.fields.categorical + self.fields.names
+
+    @property
+    def stride(self) -> int:
+        """The level set's columns for each feature."""
+        return 2 * (self.fields.lags + 1)
+
+    def prepare(self, timed: bool) -> None:
+        """Make room for the fields' features and, if `timed`, for their cycles."""
+        self._attach(self._widened(self.model, timed))
+
+    def retune(self, rules: Rules) -> None:
+        self.rules = rules
+        self.prepare(False)
+        if self.fit:
+            geometry = self.fit.level_set.geometry
+            if (geometry.axes[:, SIDE] != self.model.features["side"][geometry.columns // self.stride]).any():
+                self.refit()
+
+    def serve(self, request: int) -> bool:
+        """Do what `intake` asked for. Returns whether there is a new fit."""
+        inbox, revision = self.inbox, self.revision
+        if request & intake.BEGAN:
+            self._make_way_for_new_features()
+        if request & intake.ACCEPTED:
+            self._learn_afresh(3 * _FIRST_FIT)
+            self.model.stream["intake"]["trusting"] = 1
+        if request & intake.STALE:
+            self.cap_history(max(self.history() / 4, tuning.LEAST_HISTORY))
+            self.model.stream["intake"]["excess"] = 0.0
+            inbox["refit_at"] = min(inbox["refit_at"], max(inbox["seen"], self._merged_at + 2 * _FIRST_FIT))
+        waiting = self.waiting
+        if inbox["seen"] >= inbox["refit_at"] or len(waiting) >= self._most_waiting():
+            self.refit()
+        elif not 0 <= inbox["waiting"] < len(self.model.entries):
+            inbox["waiting"] = len(waiting)
+            rows = min(len(waiting) * 5 // 4 + _ROOM, self._most_waiting())
+            self._attach(self.model._replace(entries=with_room(waiting, rows, waiting.shape[1])))
+        return self.revision != revision and self.fit is not None
 
     def restart(self) -> None:
-        """Forget the old regime. The new one starts from the run being held, if there is one."""
-        self._fade, self._born = 0.0, int(self.now["seen"] - self.now["run_length"])
-        self.now["inbox"] = 0
-        self._release(int(self.now["run_start"]))
-        self._inbox[:, WEIGHT] = 1.0  # They are all that is known of the new regime, not a sample of more.
-        self._warm_up()
-        if self.now["inbox"] >= WARM_UP:
-            self._refit()
-        self.prepare()
+        """Forget the old regime. A feature's suspect run becomes its new normal."""
+        features, seen = self.model.features, int(self.inbox["seen"])
+        features["is_restarting"], features["rest"]["left"] = 1, 0
+        self._born = seen
+        self._adopt(None, 0.0)
+        self.inbox["refit_at"] = seen + _FIRST_FIT
+        self._settle()
 
-    def prepare(self) -> None:
-        """Give the buffers the features' width and room to go on, and point the handle at them."""
-        now, self.width = self.now, self._features.width
-        if now["held"] >= _MOST_HELD:
-            dropped = _MOST_HELD // 4
-            self._held = self._held[dropped:]
-            now["held"], now["run_start"] = now["held"] - dropped, max(now["run_start"] - dropped, 0)
-        inbox, held = int(now["inbox"]), int(now["held"])
-        room = 64 + inbox // 8
-        self._inbox = self._resized(self._inbox[:inbox], inbox + held - int(now["run_start"]) + room)
-        self._held = self._resized(self._held[:held], min(2 * held + 24, _MOST_HELD))
-        if self._tracks.shape[1] < self.width:
-            self._tracks = np.pad(self._tracks, [(0, 0), (0, self.width - self._tracks.shape[1])])
-        self.level_set, guards = NO_LEVEL_SET, no_guards(self.width)
-        if self.fit and self.ready:
-            self.level_set = self.fit.level_set
-            guards[:, : self.fit.guards.shape[1]] = self.fit.guards
-        scratch = aligned_zeros(max(self.level_set.centres.shape[1], self.level_set.series.waves.shape[1]))
-        vectors, last = np.zeros((2, self.width), np.float32), np.full(self.width + 2, -1.0)
-        self.work = Workspace(scratch, vectors, self._features.row, last)
-        self._memory = learning.Memory(
-            self._counters, self._rules, self._tracks, guards, self._inbox, self._held
-        )
-        bind(attach, self.handle, (self.level_set, self._memory, self.work), rest=())()
+    def resume(self, seen: int, born: int, revision: int, entries: Floats | None) -> None:
+        """Go on from these counts and from anywhere in the known range; with `entries`, on that sample."""
+        self.prepare(False)
+        model, shift = self.model, seen - int(self.inbox["seen"])
+        model.features["is_new_table"], model.features["rest"]["left"], model.features["regime"] = 1, 0, 0
+        self._set_marks(revision, born, self._merged_at + shift)
+        self.inbox["seen"], self.inbox["refit_at"] = seen, seen + _FIRST_FIT
+        if entries is not None:
+            self.fit, self.inbox["waiting"] = None, len(entries)
+            self._attach(model._replace(entries=with_room(entries, 0, entries.shape[1])))
+        elif self.fit:
+            self.fit = self.fit.with_columns(index=self.fit.sample["index"] + shift)
+        self.waiting[:, INDEX] += shift * (entries is None)
+        if self.fit or len(self.waiting) >= _FIRST_FIT // 2:
+            self.refit()
+
+    def refit(self) -> None:
+        options, features, seen = self.rules.options, self.model.features, int(self.inbox["seen"])
+        old, weights = self._faded()
+        fit, threshold, phase = self.fit, float(self.inbox["threshold"]), 0.5
+        if len(old) or len(weights):
+            merged, threshold = self._merged(old, self._new_rows(weights), options, self._capacity())
+            order = sorted(range(len(features)), key=lambda j, names=self.sources: str(names[j]))  # type: ignore[misc]
+            followed = features["followed"][order] * (options.level is None)
+            columns = (
+                (np.array(order) * self.stride + followed)[:, None] + np.arange(0, self.stride, 2)
+            ).ravel()
+            sides = features["side"][columns // self.stride]
+            if self.fit is None and (unknown := self.rules.named - set(self.sources)):
+                warnings.warn(
+                    f"direction or min_change names no feature seen so far: {unknown}", stacklevel=2
+                )
+            constant = self.fit.constant if self.fit else None
+            fit, phase = refit(
+                merged, columns, sides, self.rules, self._capacity(), seen - self._born, constant
+            )
+        self._adopt(fit, threshold if fit else 0.0)
+        self.inbox["refit_at"] = seen + self._interval(phase)
+        self._settle()
 
     def get_state(self) -> State:
-        return {
-            "fitted": self.fit and self.fit.get_state(),
-            "counters": dict(zip(learning.COUNTERS.names or (), self.now.tolist(), strict=True)),
-            "marks": [self.ready, self.revision, self._born, self._merged_at, self._accepted_at, self._fade],
-            "tracks": self._tracks.copy(),
-            # Column by column compresses better.
-            "inbox": self._inbox[: self.now["inbox"]].T.copy(),
-            "held": self._held[: self.now["held"]].T.copy(),
+        model = self.model
+        stream = model.stream.copy()
+        stream["verdict"] = 0
+        return self._state() | {
+            "stream": records_to_save(stream),
+            "each_feature": records_to_save(model.features),
+            "slots": records_to_save(model.cycles["slots"]) if model.timed else None,
+            "lagged": np.where(np.arange(len(model.columns)) % self.stride < 2, 0.0, model.columns),
         }
 
-    def _set_state(self, state: State) -> None:
-        self.fit = state["fitted"] and Fit.from_state(state["fitted"], self._options.seed)
-        self._counters[0] = tuple(state["counters"][name] for name in learning.COUNTERS.names or ())
-        self.ready, self.revision, self._born, self._merged_at, self._accepted_at, self._fade = state["marks"]
-        self._tracks, self._inbox, self._held = state["tracks"].copy(), state["inbox"].T, state["held"].T
+    def _saved_model(self, state: State) -> Model:
+        count = min(len(state["each_feature"]), len(self.sources))
+        model = self._widened(_NOTHING, state["slots"] is not None, count)
+        if model.timed:
+            model.cycles["slots"] = saved_records(state["slots"], model.cycles["slots"])
+        self._set_marks(*state["marks"])
+        width, seed = len(model.columns), self.rules.options.seed
+        self.fit = DetectorFit.from_state(state["fitted"], seed, width) if state["fitted"] else None
+        entries = saved_array(state["inbox"].T, np.empty((state["inbox"].shape[1], COLUMNS + width)))
+        stream = saved_records(state["stream"], np.zeros(1, STREAM))
+        stream["inbox"]["waiting"] = len(entries)
+        return model._replace(
+            stream=stream,
+            features=saved_records(state["each_feature"], model.features),
+            columns=saved_array(state["lagged"], model.columns),
+            entries=with_room(entries, 0, COLUMNS + width),
+        )
 
-    @cached_property
-    def many(self) -> Callable[..., tuple[int, int, int]]:
-        """`step_many`, bound and so compiled on first use."""
-        rows = np.empty((0, 0))
-        return bind(step_many, self.handle, rest=(rows, 0, True, np.empty(0), np.empty(0, np.int8), rows))
+    def _widened(self, model: Model, timed: bool, count: int | None = None) -> Model:
+        count, timed = len(self.sources) if count is None else count, timed or model.timed
+        if count > len(model.features) or timed != model.timed:
+            features, columns = np.zeros(count, FEATURE), np.full(count * self.stride, np.nan)
+            cycles = np.zeros(count, CYCLES) if timed else NO_CYCLES
+            features[: len(model.features)], columns[: len(model.columns)] = model.features, model.columns
+            if model.timed:
+                cycles[: len(model.cycles)] = model.cycles
+            waiting = model.entries[: model.stream["inbox"]["waiting"].sum()]
+            entries = with_room(waiting, _ROOM, COLUMNS + len(columns))
+            model = model._replace(
+                features=features, sights=np.zeros(count, SIGHT), cycles=cycles, timed=timed
+            )
+            model = model._replace(last=np.zeros(count), columns=columns, entries=entries)
+        self.rules.apply(model.features, self.sources)
+        return model
 
-    def _resized(self, entries: Floats, rows: int) -> Floats:
-        resized = np.full((rows, VALUES + 2 * self.width), np.nan)
-        width, gaps = (entries.shape[1] - VALUES) // 2, VALUES + self.width
-        resized[: len(entries), : VALUES + width] = entries[:, : VALUES + width]
-        resized[: len(entries), gaps : gaps + width] = entries[:, VALUES + width :]
-        return resized
+    def _attach(self, model: Model) -> None:
+        model.stream["verdict"]["is_current"] = 0
+        level_set = self.fit.level_set if self.fit else NO_LEVEL_SET
+        is_plain = len(model.features) == len(self.fields.names) and not self.fields.categorical
+        self._hold(model._replace(rules=self.rules.record, fit=level_set), MODEL)
+        self.layout = self.fields.layout if is_plain else None
 
-    def _warm_up(self) -> None:
-        self.ready = False
-        self.now["threshold"] = self.now["alarms"] = 0
-        self.now["refit_at"] = self.now["seen"] + WARM_UP - self.now["inbox"]
-        self.now["inbox_limit"] = self.now["alarm_limit"] = self.now["patience"] = _NEVER
+    def _settle(self) -> None:
+        """Begin again with an empty inbox, on the current fit."""
+        model = self.model
+        state = model.stream["intake"]
+        if state["trusting"]:
+            state["trusting"] = state["evidence"] = 0
+        self._attach(model._replace(entries=np.empty((_ROOM, model.entries.shape[1]))))
 
-    def _make_way_for_new_feature(self) -> None:
-        """Old rows lack the feature, so they must soon be outweighed by rows that have it."""
-        self._cap_history(4 * WARM_UP)
-        self.now["threshold"] = 0
-        self.now["refit_at"] = min(self.now["refit_at"], self.now["seen"] + WARM_UP)
+    def _make_way_for_new_features(self) -> None:
+        """Old rows lack a feature that has begun, or have it in other terms. New ones must soon outweigh them."""
+        self.model.stream["crowd"] = np.count_nonzero(self.model.features["youth"])
+        fresh = np.repeat(self.model.features["seen"] == WARM_UP, self.stride)
+        self.waiting[:, COLUMNS:][:, fresh] = np.nan
+        if self.fit is None:
+            return
+        values = self.fit.sample["values"]
+        if not np.isnan(values[:, stale := fresh[: values.shape[1]]]).all():
+            self.fit = self.fit.with_columns(values=np.where(stale, np.float32(np.nan), values))
+            self.refit()
+        self._learn_afresh(4 * _FIRST_FIT)
 
-    def _history(self) -> float:
-        """The weight of all that has been learned."""
-        fitted = float(self.fit.sample["weight"].sum()) if self.fit else 0.0
-        return self._fade * fitted + float(self._inbox[: self.now["inbox"], WEIGHT].sum())
+    def _learn_afresh(self, history: float) -> None:
+        self.cap_history(history)
+        inbox = self.inbox
+        inbox["threshold"], inbox["refit_at"] = 0.0, inbox["seen"] + _FIRST_FIT
 
-    def _cap_history(self, weight: float) -> None:
-        factor = weight / max(self._history(), weight) if weight else 1.0
-        self._fade *= factor
-        self._inbox[: self.now["inbox"], WEIGHT] *= factor
-
-    def _accept(self) -> None:
-        """Make the held events normal: alone after one lasting change, beside the rest if they recur."""
-        seen = int(self.now["seen"])
-        lasting = self.now["run_gross"] >= (self._options.accept_after or 0) / 4
-        if not lasting or seen - self._accepted_at < self._half_life:
-            self._cap_history(3 * float(self._held[: self.now["held"], WEIGHT].sum()))
-            self._release(0)
-            self._refit()
-        else:
-            self.restart()
-        if lasting:
-            self._accepted_at = seen
-
-    def _release(self, first: int) -> None:
-        """Move the held entries from `first` on to the inbox, as ordinary events, and end the hold."""
-        now, entries = self.now, self._held[first : self.now["held"]].copy()
-        self._replay_baseline(entries)  # It stood still while they were held.
-        entries[:, SCORE] = 0.0
-        self._inbox = np.concatenate([self._inbox[: now["inbox"]], entries])
-        now["inbox"] = len(self._inbox)
-        for name in ("held", "run_start", "run_length", "run_gross", "evidence", "pressure"):
-            now[name] = 0
-
-    def _replay_baseline(self, entries: Floats) -> None:
-        if len(entries):
-            values = np.ascontiguousarray(entries[:, VALUES : VALUES + self.width])
-            entries[:, VALUES + self.width :], tracks = replay(values, entries[:, WEIGHT])
-            self._tracks[:SEEN] = np.where(tracks[SEEN] > 0, tracks[:SEEN], self._tracks[:SEEN])
-
-    def _refit(self) -> None:
-        now, options, seen = self.now, self._options, int(self.now["seen"])
-        if now["inbox"]:
-            if not self.ready:  # With no fit to guard it, the baseline followed any glitch.
-                self._replay_baseline(self._inbox[: now["inbox"]])
-            elif now["alarms"] >= now["alarm_limit"]:  # The past is out of date.
-                self._cap_history(max(self._history() / 4, 2 / options.alarm_rate))
-            sample = self.fit.sample if self.fit else Sample.empty()
-            fade: np.ndarray | float = self._fade * 0.5 ** ((seen - self._merged_at) / self._half_life)
-            if len(sample) and seen > 16 * self._settling:
-                fade = fade * (sample["index"] > self._settling)
-            draw = uniform(options.seed ^ 2, seen)
-            merged, threshold = sample.merged(self._inbox_columns(), fade, options.reservoir_size, draw)
-            names, sources = self._features.columns, self._features.sources
-            columns = np.array(sorted(range(self.width), key=names.__getitem__), np.int64)
-            sides = np.array([_SIDES[(options.direction or {}).get(sources[j])] for j in columns])
-            if self.fit is None and (unknown := set(options.direction or ()) - set(sources)):
-                warnings.warn(f"direction names no feature seen so far: {unknown}", stacklevel=2)
-            constant = self.fit.constant if self.fit and self._fade else None
-            fit = refit(merged, columns, sides, options, seen - self._born, constant)
-            if fit is None:
-                now["refit_at"], now["inbox"] = seen + WARM_UP, 0
-                return
-            self.fit, self.ready, self._merged_at, self._fade = fit, True, seen, 1.0
-            self.revision += 1
-            now["threshold"], now["inbox"], now["alarms"] = threshold, 0, 0
-        self._schedule_refit()
-
-    def _inbox_columns(self) -> Columns:
-        entries, rules = self._inbox[: self.now["inbox"]], self._rules[0]
-        scores = entries[:, SCORE]
-        decay = 0.5 ** ((self.now["seen"] - entries[:, INDEX]) / self._half_life)
+    def _new_rows(self, weights: Floats) -> Columns:
+        entries = self.waiting
         return {
             "index": entries[:, INDEX].astype(np.int64),
-            "weight": entries[:, WEIGHT] * decay,
-            "importance": learning.importances(scores, rules["gate"], rules["alarm_score"]),
-            "values": entries[:, VALUES : VALUES + self.width],
-            "gaps": entries[:, VALUES + self.width :].astype(np.float32),
-            "role": roles_for(10.0**-scores, self._options),
+            "weight": weights,
+            "importance": entries[:, IMPORTANCE].astype(np.float32),
+            "values": entries[:, COLUMNS:].astype(np.float32),
+            "role": roles_for(10.0 ** -entries[:, SCORE], self.rules.options),
             "beta": np.full(len(entries), -1, np.float32),
         }
 
-    def _schedule_refit(self) -> None:
-        now, options = self.now, self._options
-        age = int(now["seen"]) - self._born
-        # A young model has no standing to hold out for longer than it has lived.
-        now["patience"] = min(options.accept_after, age) if options.accept_after else _NEVER
-        if options.refit_every:
-            now["refit_at"] = now["seen"] + options.refit_every
-            now["inbox_limit"] = 16 * options.reservoir_size  # Only to bound the memory.
-            return
-        interval = math.ceil(min((_GROWTH - 1) * age, self._half_life / 4))
-        now["refit_at"] = now["seen"] + max(interval, 8)
-        now["inbox_limit"] = math.ceil(_TURNOVER * options.reservoir_size)
-        # Far more alarms than asked for mean that the fit is out of date.
-        now["alarm_limit"] = 16 + 3 * options.alarm_rate * interval
+    def _capacity(self) -> int:
+        """One column needs far fewer rows than many."""
+        size = self.rules.options.reservoir_size
+        return min(size, max(size // 4, 256)) if self._has_one_column() else size
+
+    def _has_one_column(self) -> bool:
+        return bool(self.model.stream[0]["crowd"] <= 1 and not self.fields.lags)
+
+    def _most_waiting(self) -> int:
+        return self._capacity() * (16 if self.rules.options.refit_every else 1)
+
+    def _interval(self, phase: float) -> int:
+        """Events until the next refit. `phase` is from 0 to 1, and keeps keys that began together apart."""
+        if self.fit is None:
+            return _FIRST_FIT
+        if self.rules.options.refit_every:
+            return self.rules.options.refit_every
+        history = self.history()
+        interval = min(tuning.REFIT_GROWTH * history, self._half_life / 4)
+        if self._has_one_column():
+            interval = min(max(interval, min(tuning.EARLY_GROWTH * history, 2048)), self._half_life / 4)
+        return max(math.ceil(interval * (0.75 + phase / 2)), 16)

@@ -1,6 +1,9 @@
 """The level-set anomaly detector, as a river estimator."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -8,23 +11,32 @@ from numpy.typing import ArrayLike
 from river import base
 
 from isoline.kernels.arrays import Floats
-from isoline.kernels.compile.jit import bind
-from isoline.kernels.detector.scoring import ALARM, UNSCORED
-from isoline.kernels.detector.stream import step_one
-from isoline.models.core.features import Features
-from isoline.models.detector import causes
+from isoline.kernels.detector.layout import FOLLOW, LEARN, LOOK
+from isoline.kernels.detector.stream import NOTE_ALL
+from isoline.models.core.estimator import Estimator
+from isoline.models.core.fields import Fields, local_times
+from isoline.models.detector import format_1, one_event
+from isoline.models.detector.blocks import NO_TIMES, BlockRun, compiled
+from isoline.models.detector.categories import DISTANCE, Categories, in_own_units
 from isoline.models.detector.engine import DetectorEngine
+from isoline.models.detector.rules import Rules
+from isoline.models.events.rows import Rows
+from isoline.models.events.times import NO_TIME
 from isoline.models.options import DetectorOptions, validated
-from isoline.models.results import Cause, Explanation, FitReport, Scores
-from isoline.models.state import Saveable, State
+from isoline.models.results import Explanation, FitReport, Scores
+from isoline.models.state import State
 
-_ALARMS_AT_A_TIME = 256
+_PAIRED = (
+    "direction",
+    "min_change",
+)  # Saved as pairs, since JSON keys are text and features may be numbered.
+_OBJECT_BYTES = 5500  # Python's own objects, as measured.
 
 
-class LevelSetDetector(Saveable, base.AnomalyDetector):
-    """Learns where events usually fall, and alarms on those outside that region.
+class LevelSetDetector(Estimator, base.AnomalyDetector, options=DetectorOptions):
+    """Learns what each feature should read and where events usually fall, and alarms on those that do not.
 
-    The score is 0 for the first 64 events, then -log10 of the event's p-value. Features need no scaling,
+    The score is 0 for the first 16 events, then -log10 of the event's p-value. Features need no scaling,
     and may be missing or appear later. The options are described in `DetectorOptions`.
 
     >>> import random
@@ -36,6 +48,9 @@ class LevelSetDetector(Saveable, base.AnomalyDetector):
     >>> verdict.alarm, verdict.causes[0].feature
     (True, 'temp')
     """
+
+    retunable = ("alarm_rate", "min_change", "direction", "accept_after")
+    _options: DetectorOptions
 
     def __init__(
         self,
@@ -51,7 +66,8 @@ class LevelSetDetector(Saveable, base.AnomalyDetector):
         bandwidth_rate: float | None = None,
         half_life: float | None = None,
         refit_every: int | None = None,
-        accept_after: int | None = 1000,
+        accept_after: int | str | timedelta | None = 1000,
+        min_change: Mapping[Any, float | str] | float | str | None = None,
         contamination: float = 0.0,
         direction: Mapping[Any, Literal["up", "down"]] | None = None,
         lags: int = 0,
@@ -60,57 +76,93 @@ class LevelSetDetector(Saveable, base.AnomalyDetector):
         time: str | None = None,
         categorical: Sequence[str] = (),
     ) -> None:
-        self._start(validated(DetectorOptions, locals()), None)
+        self._start(Rules(validated(DetectorOptions, locals())), None)
 
     def score_one(self, x: dict[Any, Any]) -> float:
         """The event's score. It changes nothing."""
-        self._features.vector(x, False)
-        return (self._one or self._bind())(False)
+        with self._lock:
+            engine = self._engine
+            if self._fields.vector(x, False) is not engine.plain_row:
+                one_event.load(engine, self._categories, x, False)
+            return compiled.run(engine.address, one_event.SCORE)
 
     def learn_one(self, x: dict[Any, Any]) -> None:
-        self._features.vector(x, True)
-        request = (self._one or self._bind())(True)
-        if request:
-            self._engine.serve(request)
+        with self._lock:
+            engine = self._engine
+            if self._fields.vector(x, True) is not engine.plain_row:
+                one_event.load(engine, self._categories, x, True)
+            if request := compiled.run(engine.address, one_event.LEARN):
+                one_event.serve(engine, int(request))
 
     def explain_one(self, x: dict[Any, Any]) -> Explanation:
         """The event's score and verdict, and the features behind them. It changes nothing."""
-        row, engine = self._features.vector(x, False), self._engine
-        score = (self._one or self._bind())(False)
-        verdict = int(engine.work.last[-1])
-        if verdict == UNSCORED:
+        with self._lock:
+            fields = self._fields
+            categories = {
+                name: [cell] for name, cell in zip(fields.categorical, fields.categories(x), strict=True)
+            }
+            rows = Rows(fields.names, fields.vector(x, False)[None], None, categories)
+            block = self._block(rows, False)
+            times = NO_TIMES if fields.time is None else _seconds(np.array([fields.local_time(x)]))
+            scores = block.run(times, LOOK + NOTE_ALL, explain=True, bands=False, shapes=False)
+        if not scores.ready[0]:
             return Explanation(ready=False, score=0.0, p_value=1.0, alarm=False)
-        event = self._features.last_event(x)
-        [found] = causes.explain(
-            event, [0], row[None], engine.baseline[None], engine.level_set, self._features
+        score = float(scores.score[0])
+        return Explanation(
+            True, score, 10.0**-score, bool(scores.alarm[0]), block.contributions, scores.explanations[0]
         )
-        return Explanation(True, score, 10.0**-score, verdict == ALARM, *found)
 
     def learn_many(self, X: Any) -> None:
         """Learn the rows of a 2-D array, or of a pandas, polars or Arrow table, in order."""
-        self._run(X, learn=True, explain=False)
+        self._process(X, LEARN)
 
     def score_many(self, X: Any) -> Floats:
-        """Each row's `score_one`."""
-        return self._run(X, learn=False, explain=False).score
+        """Each row's score, as the table runs its own course in time. It changes nothing."""
+        with self._lock:
+            rows, features = self._fields.rows(X), self._engine.model.features
+            has_course = rows.times is not None or self._options.lags or features["followed"].any()
+            if not (has_course or features["total"]["is_total"].any()):
+                return self.score_each(rows)
+            copy = self.from_state(self.get_state())
+        copy._engine.model.stream["is_following"] = 0
+        return copy._process(rows, FOLLOW).score
 
-    def process_many(self, X: Any, explain: bool = False) -> Scores:
-        """Score, then learn, each row, as the loop would. With `explain`, give each alarm's causes too."""
-        return self._run(X, learn=True, explain=explain)
+    def score_each(self, X: Any) -> Floats:
+        """Each row's `score_one`, whatever the other rows are. It changes nothing."""
+        return self._process(X, LOOK).score
+
+    def process_many(
+        self, X: Any, explain: bool = False, *, learn: bool = True, bands: bool = False
+    ) -> Scores:
+        """Score, then learn, each row, as the loop would. `explain` adds each alarm's causes.
+
+        Without `learn`, what counts as normal stays as it is, and the model only keeps up with the stream.
+        """
+        return self._process(X, LEARN if learn else FOLLOW, explain, bands)
+
+    def retune(self, **options: Any) -> None:
+        super().retune(**options)
+        with self._lock:
+            rules = Rules(validated(DetectorOptions, dict(self._options) | options))
+            self._options = rules.options
+            self._engine.retune(rules)
 
     def adapt(self) -> None:
         """Forget the old regime and restart the bandwidth schedule."""
-        self._engine.restart()
+        with self._lock:
+            self._engine.restart()
 
     def contour_scores(self, x_name: Hashable, y_name: Hashable, xs: ArrayLike, ys: ArrayLike) -> Floats:
-        """Scores on the (len(ys), len(xs)) grid over two features, with the others missing."""
+        """Scores on the (len(ys), len(xs)) grid over two features, now, with the others missing."""
         grid_x, grid_y = np.meshgrid(np.asarray(xs, float), np.asarray(ys, float))
-        rows = np.full((grid_x.size, self._features.width), np.nan)
-        for name, grid in ((x_name, grid_x), (y_name, grid_y)):
-            rows[:, self._features.sources.index(name)] = grid.ravel()
-        scores = np.empty(len(rows))
-        self._engine.many(rows, 0, False, scores, np.empty(len(rows), np.int8), rows[:0])
-        return scores.reshape(grid_x.shape)
+        grids = {x_name: grid_x.ravel(), y_name: grid_y.ravel()}
+        with self._lock:
+            block = self._block(Rows(tuple(grids), np.column_stack([*grids.values()])), False)
+            clock = self._engine.model.stream[0]["clock"]
+            times = np.full(grid_x.size, clock["time"] + clock["step"]) if clock["timed"] else NO_TIMES
+            return block.run(times, LOOK, explain=False, bands=False, shapes=False).score.reshape(
+                grid_x.shape
+            )
 
     @property
     def last_fit(self) -> FitReport | None:
@@ -120,63 +172,116 @@ class LevelSetDetector(Saveable, base.AnomalyDetector):
     @property
     def fourier_share(self) -> float:
         """The share of learned events that the Fourier stage settled without the exact sum."""
-        return int(self._engine.now["settled"]) / max(int(self._engine.now["scored"]), 1)
+        stream = self._engine.model.stream[0]
+        return int(stream["settled"]) / max(int(stream["scored"]), 1)
 
     @property
     def revision(self) -> int:
         """Changes whenever the "fitted" part of the state does."""
         return self._engine.revision
 
+    @property
+    def nbytes(self) -> int:
+        """About how much memory the model takes."""
+        model, fit = self._engine.model, self._engine.fit
+        own = (
+            model.features.nbytes
+            + model.sights.nbytes
+            + model.cycles.nbytes * model.timed
+            + model.entries.nbytes
+        )
+        return _OBJECT_BYTES + own + sum(part.nbytes for part in (fit, self._categories) if part)  # type: ignore[no-any-return]
+
     def get_state(self) -> State:
-        # As pairs, since JSON keys are text and features may be numbered.
-        direction = self._options.direction and list(self._options.direction.items())
-        options = self._options.model_dump() | {"direction": direction}
-        return {"options": options, "features": self._features.get_state(), **self._engine.get_state()}
+        with self._lock:
+            options = self._options.model_dump()
+            options |= {
+                name: list(options[name].items()) for name in _PAIRED if isinstance(options[name], dict)
+            }
+            own = {
+                "features": self._fields.get_state(),
+                "categories": self._categories and self._categories.get_state(),
+            }
+            return {"options": options, **own, **self._engine.get_state()}
 
     @classmethod
-    def from_state(cls, state: State) -> Self:
-        direction = state["options"]["direction"]
-        options = DetectorOptions(**state["options"] | {"direction": direction and dict(direction)})
+    def from_state(cls, state: State, rules: Rules | None = None) -> Self:
+        """`rules` take the place of the saved options. They may differ only in what `retune` can change."""
+        saved = state["options"]
+        saved = saved | {name: dict(saved[name]) for name in _PAIRED if isinstance(saved.get(name), list)}
+        rules = rules or Rules(DetectorOptions(**saved))
+        if "tracks" in state:
+            detector = cls.by_rules(rules)
+            format_1.migrate(state, detector._engine, detector._categories)
+            return detector
         detector = cls.__new__(cls)
-        detector._start(options, state)
+        detector._start(rules, state)
         return detector
 
-    def _start(self, options: DetectorOptions, state: State | None) -> None:
-        for name, value in options:
-            setattr(self, name, value)  # river reads the arguments back by name.
-        self._one: Callable[[bool], float] | None = None
-        self.categorical = list(options.categorical)  # river cannot inspect an empty tuple.
-        self._options = options
-        self._features = Features(
-            options.time, options.seasonality, options.timezone, options.lags, options.categorical
+    @classmethod
+    def by_rules(cls, rules: Rules) -> Self:
+        """A new detector, without checking its options again."""
+        detector = cls.__new__(cls)
+        detector._start(rules, None)
+        return detector
+
+    def _start(self, rules: Rules, state: State | None) -> None:
+        options = self._options = rules.options
+        rarities = len(options.categorical) * (options.lags + 1)
+        fields = Fields(
+            options.time, options.seasonality, options.timezone, options.lags, options.categorical, rarities
         )
         if state is not None:
-            self._features.set_state(state["features"])
-        self._engine = DetectorEngine(options, self._features, state)
+            fields.set_state(state["features"])
+        self._fields, self._engine, self._lock = (
+            fields,
+            DetectorEngine(rules, fields, state),
+            threading.RLock(),
+        )
+        self._categories = None
+        if options.categorical:
+            self._categories = Categories(
+                options.categorical, state and state["categories"], len(fields.names)
+            )
 
-    def _bind(self) -> Callable[[bool], float]:
-        """On first use, so that a job that only has blocks never compiles `step_one`."""
-        self._one = bind(step_one, self._engine.handle, rest=(True,))
-        return self._one
+    def _block(self, rows: Rows, learn: bool) -> BlockRun:
+        fields, measured = self._fields, None
+        if not learn and fields.names and rows.names and fields.layout.places.keys().isdisjoint(rows.names):
+            raise ValueError(
+                f"the model learned {[*fields.names]!s:.200}, but the columns are {[*rows.names]!s:.200}"
+            )
+        values = fields.matrix(rows, learn)
+        if self._categories:
+            measured = self._categories.measure(
+                values, self._categories.tags(rows.categories, len(rows)), learn
+            )
+            values = measured[DISTANCE]
+        return BlockRun([self._engine], np.array([0, len(rows)]), rows, values, measured)
 
-    def _run(self, X: Any, *, learn: bool, explain: bool) -> Scores:
-        events, engine = self._features.rows(X), self._engine
-        rows = self._features.matrix(events, learn)
-        scores, verdicts = np.empty(len(rows)), np.empty(len(rows), np.int8)
-        baselines = np.empty((min(len(rows), _ALARMS_AT_A_TIME) if explain else 0, engine.width))
-        fits: list[tuple[int, FitReport]] = []
-        explanations: dict[int, list[Cause]] = {}
-        end = 0
-        while end < len(rows):
-            start = end
-            end, request, alarms = engine.many(rows, start, learn, scores, verdicts, baselines)
-            if alarms:
-                picked = (start + np.flatnonzero(verdicts[start:end] == ALARM)).tolist()
-                found = causes.explain(
-                    events, picked, rows[picked], baselines[:alarms], engine.level_set, self._features
-                )
-                explanations.update(zip(picked, (reasons for _, reasons in found), strict=True))
-            if request and engine.serve(request) and engine.fit:
-                fits.append((end - 1, engine.fit.report))
-        p_values = np.exp(scores * -np.log(10.0))
-        return Scores(verdicts != UNSCORED, scores, p_values, verdicts == ALARM, fits, explanations)
+    def _process(self, X: Any, mode: int, explain: bool = False, bands: bool = False) -> Scores:
+        with self._lock:
+            rows = self._fields.rows(X)
+            block, timed = self._block(rows, mode == LEARN), rows.times is not None
+            scores = block.run(times_of(rows, self._fields), mode, explain=explain, bands=bands, shapes=timed)
+            places = [self._fields.layout.places.get(name, -1) for name in rows.names]
+        found, cycles = scores.bands, scores.cycles
+        if block.measured is not None:
+            first = len(self._options.categorical)
+            found = None if found is None else in_own_units(found, block.measured)[..., first:]
+            cycles = None if cycles is None else np.full_like(cycles[:, first:], np.nan)
+        return replace(scores, bands=_in_order(found, places), cycles=_in_order(cycles, places), source=X)
+
+
+def times_of(rows: Rows, fields: Fields) -> Floats:
+    return NO_TIMES if rows.times is None else _seconds(local_times(rows.times, fields.zone))
+
+
+def _seconds(times: np.ndarray) -> Floats:
+    return np.where(times == NO_TIME, np.nan, times / 1e6)
+
+
+def _in_order(table: Floats | None, places: list[int]) -> Floats | None:
+    """The model's columns at these places. A place of -1 gives NaN."""
+    if table is None or places == [*range(table.shape[-1])]:
+        return table
+    return np.concatenate([table, np.full((*table.shape[:-1], 1), np.nan)], axis=-1)[..., places]

@@ -74,7 +74,7 @@ def unmasked(array: Any) -> Any:
     """A masked array, or a list of them, with a missing value in each masked place. Any other as it is."""
     if isinstance(array, list | tuple) and np.ma.MaskedArray in map(type, array):
         array = np.ma.array(array)
-    if not np.ma.is_masked(array):
+    if not (isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array)):
         return array
     return np.where(array.mask, np.nan if array.dtype.kind in "fiub" else None, array.data)
 

@@ -1,14 +1,15 @@
-"""A run of alarms is one incident: a record when it opens, and another when it closes."""
+"""A run of alarms with an urgent one in it is an incident: a record when it opens, another when it closes."""
 
 import copy
 import math
+from collections.abc import Sequence
 
 from isoline.models.monitor.records import Record
 from isoline.models.state import State
 
-_ALARMS_TO_OPEN = 3
-_SEVERE = 1e-3  # of the alarm rate: a p-value that opens an incident by itself
 _MAX_CAUSES = 5
+_WORSE = 1.5  # A jump in urgency, over all of the incident so far, that opens a new one.
+_SETTLING = 10  # Events after a page in which the fault may still be growing.
 
 
 def severity(peak_score: float, count: int) -> float:
@@ -22,35 +23,61 @@ class IncidentTracker:
     def __init__(self, alarm_rate: float, run: State | None = None) -> None:
         # A false alarm then has about a 3% chance of being followed by another in time to join it.
         self.gap = round(min(max(0.03 / alarm_rate, 3), 30))
-        self.severe = alarm_rate * _SEVERE
-        self.run = copy.deepcopy(run)
+        self._bar = -math.log10(alarm_rate)
+        # Format 1 has no urgency, which is never above the score.
+        self.run = run and {"urgency": run["peak_score"], "paged_n": 0, "accepted": False} | copy.deepcopy(
+            run
+        )
 
-    def update(self, alarms: list[Record], seen: int) -> list[Record]:
-        """Take the alarms up to event number `seen`, and return the incidents that opened or closed."""
-        records = []
-        for alarm in alarms:
-            records += self._close_if_quiet(alarm["n"] - 1)
-            run = self._extend(alarm)
-            if not run["open"] and (run["count"] >= _ALARMS_TO_OPEN or alarm["p_value"] < self.severe):
-                run["open"] = True
-                records.append(_record(run, "open"))
-        return records + self._close_if_quiet(seen)
+    def update(
+        self, alarms: Sequence[Record], urgencies: Sequence[float], accepted: Sequence[int], seen: int
+    ) -> list[tuple[int, Record]]:
+        """Take the events up to number `seen`: the alarms, and the numbers at which a new normal began.
 
-    def close(self) -> list[Record]:
+        Returns the incidents that opened or closed, each with the number of the event that brought it out.
+        """
+        found: list[tuple[int, Record]] = []
+        later = list(reversed(accepted))
+        for alarm, urgency in zip(alarms, urgencies, strict=True):
+            n = alarm["n"]
+            found += self._pass_until(n - 1, later)
+            run = self.run
+            if run and run["open"] and n >= run["paged_n"] + _SETTLING and urgency > run["urgency"] + _WORSE:
+                found += [(n, record) for record in self.close("worsened")]
+            run = self._extend(alarm, urgency)
+            if not run["open"] and urgency > self._bar:
+                run["open"], run["paged_n"] = True, n
+                found.append((n, _record(run, "open", None)))
+        return found + self._pass_until(seen, later)
+
+    def close(self, outcome: str = "ended") -> list[Record]:
         run, self.run = self.run, None
-        return [_record(run, "closed")] if run and run["open"] else []
+        if not (run and run["open"]):
+            return []
+        return [_record(run, "closed", "accepted" if run["accepted"] and outcome != "worsened" else outcome)]
 
-    def _close_if_quiet(self, seen: int) -> list[Record]:
-        return self.close() if self.run and seen - self.run["end_n"] >= self.gap else []
+    def _pass_until(self, n: int, accepted: list[int]) -> list[tuple[int, Record]]:
+        """Let events with no alarm go by. `accepted` is in falling order, and loses those that have."""
+        run = self.run
+        due = run["end_n"] + self.gap if run else 0
+        while accepted and accepted[-1] <= n:
+            if accepted.pop() <= due and run:
+                # What is worse than the new normal may be milder than the change to it was.
+                run["accepted"], run["urgency"] = True, self._bar
+        return [(due, record) for record in self.close("recovered")] if run and n >= due else []
 
-    def _extend(self, alarm: Record) -> State:
+    def _extend(self, alarm: Record, urgency: float) -> State:
         if self.run is None:
             self.run = {"id": alarm["id"], "key": alarm["key"], "start": alarm["time"], "start_n": alarm["n"]}
             self.run |= {"open": False, "count": 0, "peak_score": 0.0, "blame": {}}
+            self.run |= {"urgency": 0.0, "paged_n": 0, "accepted": False}
         run = self.run
         run["end"], run["end_n"] = alarm["time"], alarm["n"]
         run["count"] += 1
-        run["peak_score"] = max(run["peak_score"], alarm["score"])
+        run["peak_score"], run["urgency"] = (
+            max(run["peak_score"], alarm["score"]),
+            max(run["urgency"], urgency),
+        )
         # A feature's blame adds up over the run; its values are those of its worst moment.
         for cause in alarm["causes"]:
             weight = cause["share"] * alarm["score"]
@@ -63,7 +90,7 @@ class IncidentTracker:
         return run
 
 
-def _record(run: State, status: str) -> Record:
+def _record(run: State, status: str, outcome: str | None) -> Record:
     blame = sorted(run["blame"].values(), key=lambda entry: -entry[0])
     whole = sum(total for total, _, _ in blame) or 1.0
     return {
@@ -72,4 +99,5 @@ def _record(run: State, status: str) -> Record:
         "status": status,
         **{name: run[name] for name in ("start", "end", "start_n", "end_n", "count", "peak_score")},
         "causes": [cause | {"share": total / whole} for total, _, cause in blame[:_MAX_CAUSES]],
+        "outcome": outcome,
     }

@@ -12,12 +12,12 @@ import numpy as np
 from cachetools import LRUCache, cached
 
 from isoline.models.detector.estimator import LevelSetDetector
+from isoline.models.detector.rules import Rules
 from isoline.models.drift.estimator import L2Drift
 from isoline.models.drift.options import DriftOptions
 from isoline.models.events.blocks import Block, join
 from isoline.models.events.rows import Rows
-from isoline.models.monitor.processor import add_model_state, model_bytes, model_state
-from isoline.models.monitor.saved_specs import RETUNABLE
+from isoline.models.monitor.processor import add_model_state, model_state
 from isoline.models.monitor.spec import MonitorSpec
 from isoline.models.options import WARM_UP
 from isoline.models.state import State
@@ -45,7 +45,7 @@ class KeyModels:
     def nbytes(self) -> int:
         if self.waiting is not None:
             return sum(_WAITING_BYTES + rows.values.nbytes + 8 * len(rows.names) for rows in self.waiting)
-        return (model_bytes(self.detector) if self.detector else 0) + (self.drift.nbytes if self.drift else 0)
+        return sum(model.nbytes for model in (self.detector, self.drift) if model is not None)
 
     def hold(self, rows: Rows, start: int, end: int) -> bool:
         """Keep a copy of these rows for later, or make the models if they would be too many."""
@@ -95,10 +95,9 @@ class KeyModels:
         self.waiting, self.drift_start = None, seen
         self.has_drifted = state.get("has_drifted") is True
         if spec.detector is not None and "detector" in state:
-            saved = model_state(state, "detector")
-            wanted = {name: value for name, value in spec.detector if name in RETUNABLE}
-            wanted["direction"] = wanted["direction"] and list(wanted["direction"].items())
-            self.detector = LevelSetDetector.from_state(saved | {"options": saved["options"] | wanted})
+            self.detector = LevelSetDetector.from_state(
+                model_state(state, "detector"), _templates(spec).rules
+            )
         if spec.drift is not None and "drift" in state:
             self.drift, self.drift_start = (
                 L2Drift.from_state(model_state(state, "drift")),
@@ -112,7 +111,7 @@ class KeyModels:
     def _add_missing(self) -> None:
         spec = self.spec
         if self.detector is None and spec.detector is not None:
-            self.detector = LevelSetDetector(**dict(spec.detector) | {"time": spec.time})
+            self.detector = LevelSetDetector.by_rules(_templates(spec).rules)
         if self.drift is None and spec.drift is not None:
             self.drift = _templates(spec).drift.blank()
 
@@ -127,6 +126,11 @@ class _Templates:
 
     def __init__(self, spec: MonitorSpec) -> None:
         self.spec = spec  # While it is held, no other spec can have its id.
+
+    @cached_property
+    def rules(self) -> Rules:
+        assert self.spec.detector is not None
+        return Rules(self.spec.detector.model_copy(update={"time": self.spec.time}))
 
     @cached_property
     def drift(self) -> L2Drift:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from isoline.kernels.arrays import Integers
+from isoline.kernels.arrays import Flags, Floats, Integers
 from isoline.models.detector.estimator import LevelSetDetector
 from isoline.models.drift.estimator import L2Drift
 from isoline.models.events.blocks import Block
@@ -131,13 +131,16 @@ class KeyMonitor(SilenceProcessor):
             alarms.setdefault(k, []).append(alarm)
         for k, own_alarms in alarms.items():
             key, end = own[k], group.starts[k + 1]
-            for n, record in key._track(own_alarms):
+            rows = group.places[group.starts[k] : end]
+            for n, record in key._track(
+                own_alarms, table.n[rows], table.urgencies[rows], table.accepted[rows]
+            ):
                 output.add(
                     "incidents", int(group.places[max(end - 1 - key.seen + n, group.starts[k])]), record
                 )
         if isinstance(own[0].spec, BacktestSpec):
             for key, rows in zip(own, np.split(group.places, group.starts[1:-1]), strict=True):
-                key._own_trial().add(table.take(rows))
+                key._own_trial().add(table.take(rows), table.urgencies[rows], table.accepted[rows])
 
     def _own_trial(self) -> Trial:
         assert isinstance(self.spec, BacktestSpec)
@@ -149,22 +152,24 @@ class KeyMonitor(SilenceProcessor):
             self._own_trial().add_silence(silence.start, silence.due, end)
         return super()._closed(silence, end, outcome)
 
-    def _track(self, alarms: list[Record]) -> list[tuple[int, Record]]:
+    def _track(
+        self, alarms: list[Record], numbers: Integers, urgencies: Floats, accepted: Flags
+    ) -> list[tuple[int, Record]]:
         """The incidents that open or close, each with the number of the event that brings it out."""
         assert self.spec.detector is not None
         tracker = self._tracker or IncidentTracker(self.spec.detector.alarm_rate)
         found = []
-        for record in tracker.update(alarms, self.seen):
+        urgent = urgencies[numbers.searchsorted([alarm["n"] for alarm in alarms])].tolist()
+        for n, record in tracker.update(alarms, urgent, numbers[accepted].tolist(), self.seen):
             if record["status"] == "open":
                 alarm = next(alarm for alarm in alarms if alarm["n"] == record["end_n"])
                 fields = self.spec.incident_fields
                 self._incident_kept = {name: alarm.get(carried) for name, carried in fields.items()}
-            n = record["end_n"] + (tracker.gap if record["status"] == "closed" else 0)
             found.append((n, self._incident_record(record)))
         self._tracker = tracker if tracker.run else None
         return found
 
     def _incident_record(self, record: Record) -> Record:
         """An incident shows the kept fields of the alarm that opened it."""
-        record = {"id": record["id"], **self.heading, "kind": "anomaly"} | record | {"outcome": None}
+        record = {"id": record["id"], **self.heading, "kind": "anomaly"} | record
         return record | (self._incident_kept or {})

@@ -1,12 +1,12 @@
 """A group of keys' rows through their detectors and drift tests, each in one call."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from isoline.kernels.arrays import Floats
+from isoline.models.detector.fleet import process_keys
 from isoline.models.drift.estimator import update_keys
 from isoline.models.drift.window import Window
 from isoline.models.frames import cause_record
@@ -15,7 +15,6 @@ from isoline.models.monitor.processor import add_fit, heading_at
 from isoline.models.monitor.records import EventTable, Output, Record, StreamName
 from isoline.models.monitor.routing import KeyGroup
 from isoline.models.monitor.spec import MonitorSpec
-from isoline.models.results import Scores
 
 _ANSWERS = ("score", "p_value", "alarm", "ready")
 _ADAPT_EVERY = 32
@@ -57,25 +56,13 @@ def _run(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: O
         own[k].has_drifted |= window.onset and spec.on_drift == "adapt"
 
 
-def process_keys(detectors: Any, rows: Any, starts: Any) -> Scores:
-    parts = [
-        (start, detector.process_many(rows[start:end], explain=True))
-        for detector, (start, end) in zip(detectors, pairwise(starts.tolist()), strict=True)
-    ]
-    return Scores(
-        **{name: np.concatenate([getattr(part, name) for _, part in parts]) for name in _ANSWERS},
-        fits=[(start + row, fit) for start, part in parts for row, fit in part.fits],
-        explanations={
-            start + row: found for start, part in parts for row, found in part.explanations.items()
-        },
-    )
-
-
 def _detect(
     spec: MonitorSpec, own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output
 ) -> Floats | None:
     """Returns the periodic part of the rows' values, so that the drift tests compare like with like."""
-    scores = process_keys([each.detector for each in own], group.rows, group.starts)
+    detectors: list[Any] = [each.detector for each in own]
+    scores = process_keys(detectors, group.rows, group.starts, learn=spec.learn)
+    table.urgencies[group.places], table.accepted[group.places] = scores.urgencies, scores.accepted
     for name in _ANSWERS:
         table.answers[name][group.places] = getattr(scores, name)
     for row, fit in scores.fits:
@@ -86,7 +73,7 @@ def _detect(
         for row, place, alarm in zip(rows.tolist(), places.tolist(), table.to_records(places), strict=True):
             alarm["causes"] = [*map(cause_record, scores.explanations[row])]
             output.add("alarms", place, alarm)
-    return getattr(scores, "cycles", None)
+    return scores.cycles
 
 
 def drift_record(name: StreamName, models: KeyModels, window: Window, time: int | None) -> Record:

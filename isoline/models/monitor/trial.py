@@ -1,8 +1,10 @@
 """One key's part in a backtest: its incidents at every rate, its silences, and its labelled faults."""
 
+import math
+
 import numpy as np
 
-from isoline.kernels.arrays import Integers
+from isoline.kernels.arrays import Flags, Floats, Integers
 from isoline.kernels.time.clock import CLOCK, trusted_times
 from isoline.models.events.cells import label_signs
 from isoline.models.monitor.backtest import BacktestSpec
@@ -23,19 +25,23 @@ class Trial:
         self._clocks = np.zeros(1, CLOCK)
         self._span: list[int] = []
 
-    def add(self, table: EventTable) -> None:
+    def add(self, table: EventTable, urgencies: Floats, accepted: Flags) -> None:
         """The key's next events."""
         times = table.block.rows.times
         moments = table.n if times is None else times
         trusted = moments if times is None else trusted_times(self._clocks, times)
         self._span = [min([*self._span[:1], int(trusted.min())]), int(trusted[-1])]
         for rate, tracker, pages in zip(self.spec.rates, self._trackers, self._pages, strict=True):
+            rows = np.flatnonzero(table.answers["score"] > -math.log10(rate))
             alarms = [
                 {"id": "", "key": "", "n": int(table.n[row]), "time": int(moments[row]), "causes": []}
                 | {name: table.answers[name][row] for name in ("score", "p_value")}
-                for row in np.flatnonzero(table.answers["p_value"] < rate)
+                for row in rows
             ]
-            _note(pages, tracker.update(alarms, int(table.n[-1])))
+            found = tracker.update(
+                alarms, urgencies[rows].tolist(), table.n[accepted].tolist(), int(table.n[-1])
+            )
+            _note(pages, [record for _, record in found])
         if self.spec.label:
             self._add_faults(moments, label_signs(table.block.carried["label"], self.spec, {}) > 0)
 

@@ -8,11 +8,11 @@ import numpy as np
 from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.compile.jit import internal, per_event
 from isoline.kernels.detector.calibration import Calibration, score_of
-from isoline.kernels.sampling.geometry import Geometry, place
+from isoline.kernels.sampling.geometry import Geometry, no_geometry, place
 from isoline.kernels.svm.fourier import Series, estimate, no_series
 from isoline.kernels.svm.gaussian import FAR, add_feature, aligned_zeros, fill_exponents, log2_sum, smallest
 
-UNSCORED, SETTLED, NORMAL, ALARM = range(4)
+UNSCORED, SETTLED, SUMMED, BELOW_LEVEL = range(4)
 
 
 class Scorer(NamedTuple):
@@ -24,11 +24,11 @@ class Scorer(NamedTuple):
     calibration: Calibration
     stretch: float
     settle_above: float  # A Fourier estimate above this settles the event.
-    log2_level: float  # A sum below this alarms.
+    log2_level: float  # With the option `level`, a sum below this alarms.
 
 
 NO_LEVEL_SET = Scorer(
-    Geometry(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros((0, 0), np.float32)),
+    no_geometry(),
     np.zeros((1, 0), np.float32),
     no_series(),
     Calibration(np.zeros((2, 1)), 0.0, 1.0, 1.0),
@@ -39,12 +39,10 @@ NO_LEVEL_SET = Scorer(
 
 
 @internal
-def score(
-    row: Floats, baseline: Floats, fit: Scorer, scratch: Singles, vectors: Singles
-) -> tuple[float, int]:
+def score(row: Floats, fit: Scorer, scratch: Singles, vectors: Singles) -> tuple[float, int]:
     """The row's score and verdict. `vectors` is room for two points."""
     dimension, point = len(fit.geometry.columns), vectors[1]
-    gaps = place(row, baseline, fit.geometry, fit.stretch, vectors[0], point)
+    gaps = place(row, fit.geometry, fit.stretch, vectors[0], point)
     if gaps == dimension:
         return 0.0, UNSCORED
     if fit.series.waves.shape[1]:
@@ -52,7 +50,7 @@ def score(
         if value > fit.settle_above:
             return score_of(math.log2(value), fit.calibration), SETTLED
     value = exact(row, fit.geometry.columns, gaps, point, fit.centres, 0, 0, scratch)
-    return score_of(value, fit.calibration), ALARM if value < fit.log2_level else NORMAL
+    return score_of(value, fit.calibration), BELOW_LEVEL if value < fit.log2_level else SUMMED
 
 
 @internal
@@ -68,7 +66,7 @@ def exact(
 ) -> float:
     """log2 of the sum at `point`, without a range of centres.
 
-    A gap must never be the cause of an alarm, yet its expected value may lie between two modes. So it is
+    A gap's expected value may lie between two modes, which would raise an alarm. So it is
     also tried with the value of the centre that best matches the other features.
     """
     count = centres.shape[1]

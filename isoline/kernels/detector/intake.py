@@ -1,0 +1,81 @@
+"""What the level set learns: which events go to the reservoir, and when the past must make way."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from isoline.kernels.arrays import Floats
+from isoline.kernels.compile.jit import internal
+from isoline.kernels.detector import paging, regime, tuning
+from isoline.kernels.sampling.inbox import NOTES, is_full, offer
+
+SCORE, IMPORTANCE, COLUMNS = range(NOTES, NOTES + 3)  # The rest of an entry of the inbox.
+# What is left to Python, as bits: a refit or a larger inbox; a feature that began; a run that has lasted;
+# scores that show the fit to be out of date.
+REFIT, BEGAN, ACCEPTED, STALE = 1, 2, 4, 8
+
+INTAKE = np.dtype(
+    [
+        ("evidence", "f8"),  # A CUSUM of the scores. A run lasts while it is above 0.
+        ("excess", "f8"),  # A CUSUM of the count of suspicious scores.
+        ("trusting", "i8"),  # Whether events are taken as they come, until the next refit.
+        ("regime", regime.REGIME),
+        ("routine", paging.ROUTINE),
+    ]
+)
+_MOST_EVIDENCE = 12.0
+_ALARM = 3.0  # No score counts for more evidence than this.
+
+
+@internal
+def importance(score: float, gate: float) -> float:
+    """How much more often than a typical event to sample this one: alarms are decided in the tail.
+
+    It is flat up to the gate, so that learning does not depend on whether a score was a Fourier estimate.
+    """
+    if score <= gate:
+        return 1.0
+    decades = min(score, tuning.DEEPEST_SCORE) - gate
+    return 10.0 ** (tuning.TAIL_EXPONENT * decades + min(decades, tuning.TAIL_HEAD_START))
+
+
+@internal
+def urgency(intake: Any, score: float) -> float:
+    """One event far outside the level set is urgent, and so are a few in a row that are just outside."""
+    return (
+        min(score, intake.evidence + score - tuning.GROSS_DECADES) if score > tuning.SUSPICIOUS_SCORE else 0.0
+    )
+
+
+@internal
+def weigh(intake: Any, rules: Any, score: float) -> None:
+    step = min(score, _ALARM) - tuning.SUSPICIOUS_SCORE if score > rules.gate else -tuning.SUSPICIOUS_SCORE
+    intake.evidence = min(max(intake.evidence + step, 0.0), _MOST_EVIDENCE)
+
+
+@internal
+def learn(stream: Any, rules: Any, score: float, run: float, columns: Floats, entries: Floats) -> int:
+    """Take in an event with this level-set `score`. `run` is the longest of its suspect features' runs."""
+    intake, inbox, score = stream.intake, stream.inbox, max(score, rules.gate)
+    paging.learn(intake.routine, urgency(intake, score))
+    weigh(intake, rules, score)
+    request = REFIT * (inbox.seen >= inbox.refit_at)
+    if run > tuning.SAMPLED_OF_A_RUN:
+        return request  # The feature's own regime decides when it is over.
+    if intake.trusting:
+        score = rules.gate
+    elif intake.regime.run or intake.evidence >= tuning.RUN_EVIDENCE:
+        events = regime.patience(rules.accept_events, inbox.seen - intake.regime.run)
+        suspect = intake.evidence > 0
+        change = regime.step(
+            intake.regime, suspect, False, events, rules.accept_seconds, stream.clock.elapsed
+        )
+        if suspect:
+            return request | ACCEPTED * (change == regime.ACCEPT)
+    allowance = tuning.STALE_RATIO * math.pow(10.0, -tuning.SUSPICIOUS_SCORE)
+    intake.excess = max(intake.excess + (score > tuning.SUSPICIOUS_SCORE) - allowance, 0.0)
+    weight = importance(score, rules.gate)
+    if offer(inbox, entries, columns, weight, rules.seed):
+        entries[inbox.waiting - 1, SCORE], entries[inbox.waiting - 1, IMPORTANCE] = np.float32(score), weight
+    return request | REFIT * is_full(inbox, entries) | STALE * (intake.excess > tuning.STALE_EXCESS)

@@ -1,0 +1,65 @@
+"""From surprise to urgency. An event pages when its urgency is above −log₁₀ of the alarm rate.
+
+Unlike a p-value, urgency does not fall because a few incidents like this one came before. It does once such
+episodes are routine: in the long run, they cannot page more often than the alarm rate.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from isoline.kernels.compile.jit import internal
+from isoline.kernels.detector import tuning
+
+_LOWEST, _STEP, GRADES = 1.0, 0.25, 24
+LEAST_SURPRISE = tuning.PAGE_SURPRISE / tuning.DECADE_FACTOR ** (3 - _LOWEST)
+
+# `episodes` counts, for each grade of urgency, the episodes that reached it among `events`.
+ROUTINE = np.dtype([("events", "f8"), ("top", "i8"), ("quiet", "i8"), ("episodes", "f4", GRADES)])
+
+
+@internal
+def youth(age: float) -> float:
+    """The factor on a surprise after `age` events. It is 1 at 1,800."""
+    return (2000 / (age + 200)) ** tuning.YOUTH
+
+
+@internal
+def urgency_of(surprise: float, crowd: float) -> float:
+    """For one of a `crowd` of features, each of which has its own chance to surprise."""
+    if surprise <= LEAST_SURPRISE:
+        return 0.0
+    surprise = max(surprise - tuning.CROWDING * math.log(crowd), 1.0)
+    return 3 + math.log(surprise / tuning.PAGE_SURPRISE) / math.log(tuning.DECADE_FACTOR)
+
+
+@internal
+def _grade(urgency: float) -> int:
+    """How many grades the urgency reaches."""
+    return int(min((urgency - _LOWEST) / _STEP + 1, GRADES)) if urgency >= _LOWEST else 0
+
+
+@internal
+def unless_routine(routine: Any, urgency: float, crowd: float) -> float:
+    """Lower the urgency to what the count of like episodes allows, when a `crowd` shares the rate."""
+    if not urgency >= _LOWEST:
+        return 0.0
+    forgiven = tuning.FORGIVEN_EPISODES / (1 + routine.events / tuning.FORGIVENESS_SPAN)
+    count = routine.episodes[_grade(urgency) - 1] - forgiven
+    return min(urgency, max(-math.log10(count * crowd / routine.events), 0.0)) if count > 0 else urgency
+
+
+@internal
+def learn(routine: Any, urgency: float) -> None:
+    """Count one event. An episode ends after a few events with no urgency."""
+    routine.events += 1
+    grade = _grade(urgency)
+    for k in range(max(routine.top, 0), grade):
+        routine.episodes[k] += 1
+    routine.quiet = 0 if grade else routine.quiet + 1
+    routine.top = max(routine.top, grade) if routine.quiet < tuning.CALM_EVENTS else 0
+    if routine.events >= 2 * tuning.HALF_LIFE:
+        routine.events /= 2
+        for k in range(GRADES):
+            routine.episodes[k] /= 2

@@ -1,0 +1,84 @@
+"""A feature that no forecast can predict rests: most of its values are only checked against fixed gates.
+
+Its tails and its forecasters go on learning in short spells between rests, and from any suspect value.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from isoline.kernels.compile.jit import internal, subroutine
+from isoline.kernels.detector import paging, tuning, views, warp
+from isoline.kernels.detector.cycles import DAY, WEEK
+from isoline.kernels.detector.forecast import CALM, FAR_DAY, FORECASTERS, LEVEL, NEAR_DAY
+from isoline.kernels.detector.views import QUICK, VALUE, VIEWS
+from isoline.kernels.detector.warp import DOWN, UP
+
+REST = np.dtype(
+    [
+        ("left", "f8"),  # Events; 0 or less while awake.
+        ("awake", "f8"),  # Events since the last rest.
+        ("level", "f8"),
+        ("origin", "f8"),
+        ("most_repeats", "f8"),
+        ("low", "f8", VIEWS),
+        ("high", "f8", VIEWS),
+    ]
+)
+
+
+@internal
+def may_begin(feature: Any) -> bool:
+    is_plain = not (feature.followed or feature.total.is_total or feature.regime.run)
+    return is_plain and feature.seen >= tuning.REST_FROM
+
+
+@subroutine
+def begin(feature: Any) -> None:
+    rest, state = feature.rest, feature.normal.forecast.state
+    rest.left, rest.awake = tuning.RESTING_EVENTS, 0.0
+    rest.level, rest.origin = state[LEVEL], feature.normal.origin
+    rest.most_repeats = tuning.REST_GATE / views.stuck(1.0, feature.normal.habit)
+    scales = tuning.REST_GATE - feature.blocks.at_edge
+    for view in range(VIEWS):
+        each = feature.warps[view]
+        rest.low[view] = each.centre - warp.reach(each, DOWN, scales)
+        rest.high[view] = each.centre + warp.reach(each, UP, scales)
+    # The quick forecasters will miss the values to come, so they are put where the slow ones are.
+    for k in range(CALM, FORECASTERS):
+        state[k] = state[LEVEL]
+    for cycle in (DAY, WEEK):
+        state[NEAR_DAY + cycle] = state[FAR_DAY + cycle]
+
+
+@internal
+def is_quiet(feature: Any, value: float, sight: Any) -> bool:
+    """Whether the value passes every gate. If so, `sight` holds all that is needed of it."""
+    rest, distance = feature.rest, value - feature.rest.level
+    views.fill(feature.smoothers, value - rest.origin, distance, distance, np.inf, sight.views)
+    quiet = views.repeats(feature.smoothers, value) <= rest.most_repeats
+    for view in range(VIEWS):
+        if view != QUICK:
+            quiet &= (rest.low[view] <= sight.views[view]) & (sight.views[view] <= rest.high[view])
+    sight.ready, sight.suspect, sight.value, sight.reading = 1, 0, value, value
+    sight.quick = sight.slow = rest.level
+    sight.widening[VALUE], sight.surprise, sight.urgency = 1.0, 0.0, 0.0
+    return quiet
+
+
+@internal
+def learn(feature: Any, sight: Any, timed: bool) -> None:
+    """Count a value that is not suspect."""
+    smoothers, reading = feature.smoothers, sight.reading
+    views.keep(smoothers, sight.views)
+    smoothers.repeats, smoothers.last = views.repeats(smoothers, reading), reading
+    feature.seen, feature.total.last, feature.rest.left = feature.seen + 1, reading, feature.rest.left - 1
+    feature.warped_at, feature.warp_at = feature.warped_at + 1, feature.warp_at + 1
+    if sight.surprise:
+        feature.rest.left -= tuning.STIR
+    paging.learn(feature.routine, sight.plain_urgency if sight.surprise else 0.0)
+    if timed:
+        for cycle in (DAY, WEEK):
+            visit = feature.visits[cycle]
+            visit.sum += reading - feature.normal.forecast.state[FAR_DAY + cycle]
+            visit.count += 1

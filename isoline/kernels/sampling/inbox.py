@@ -1,0 +1,52 @@
+"""Events wait in an inbox between refits, so that the reservoir itself changes only at a refit."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from isoline.kernels.arrays import Floats
+from isoline.kernels.compile.jit import internal
+from isoline.kernels.sampling.reservoir import admit
+
+# An entry begins with these two, goes on with what its model notes, and ends with the event's columns.
+INDEX, WEIGHT, NOTES = range(3)
+INBOX = np.dtype(
+    [
+        ("seen", "i8"),  # Events learned.
+        ("waiting", "i8"),  # Entries in use.
+        ("refit_at", "i8"),
+        ("threshold", "f8"),  # The reservoir's τ.
+    ]
+)
+_LARGEST = 1e37  # The reservoir is float32.
+
+
+@internal
+def is_full(inbox: Any, entries: Floats) -> bool:
+    """A model must not `offer` an event while this holds."""
+    return not 0 <= inbox.waiting < len(entries)
+
+
+@internal
+def offer(inbox: Any, entries: Floats, row: Floats, importance: float, seed: int) -> bool:
+    """Returns whether the latest event was admitted, as the last entry in use."""
+    weight = admit(1.0, importance, inbox.threshold, seed, inbox.seen)
+    if not weight:
+        return False
+    entry, first = entries[inbox.waiting], entries.shape[1] - len(row)
+    entry[INDEX], entry[WEIGHT] = inbox.seen, weight
+    for j in range(len(row)):
+        entry[first + j] = min(max(row[j], -_LARGEST), _LARGEST) if math.isfinite(row[j]) else math.nan
+    inbox.waiting += 1
+    return True
+
+
+@internal
+def repeats(row: Floats, last: Floats) -> bool:
+    """Whether `row` is what `last` begins with; it is afterwards. An event is often learned once scored."""
+    same = True
+    for j in range(len(row)):
+        same &= row[j] == last[j] or (math.isnan(row[j]) and math.isnan(last[j]))
+        last[j] = row[j]
+    return same

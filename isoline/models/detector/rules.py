@@ -1,0 +1,67 @@
+"""A detector's options, as compiled code needs them. Detectors with the same options can share one."""
+
+import math
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from isoline.kernels.detector import cycles, forecast, tuning
+from isoline.kernels.detector.layout import RULES
+from isoline.models.durations import seconds_in
+from isoline.models.options import DetectorOptions
+
+_SIDES = {"up": 1.0, "down": -1.0, None: 0.0}
+_SLOW = (forecast.LEVEL, forecast.FAR_DAY, forecast.FAR_WEEK)
+_SEASONS = {"day": cycles.DAY, "week": cycles.WEEK}
+_ENDLESS = 2.0**62
+
+
+class Rules:
+    """`record` is an array of one RULES record. `named` are the features that an option names."""
+
+    def __init__(self, options: DetectorOptions) -> None:
+        self.options, patience = options, options.accept_after
+        if isinstance(patience, str) and options.time is None:
+            raise ValueError(
+                "accept_after is a duration, so it needs `time`, the field with each event's time"
+            )
+        self.gate = -math.log10(min(max(0.1, 1.5 * options.alarm_rate, 1.5 * options.contamination), 1.0))
+        self.named = {
+            *(options.direction or ()),
+            *(options.min_change if isinstance(options.min_change, dict) else ()),
+        }
+        season = _SEASONS.get(options.seasonality or "")
+        values = {
+            "seed": options.seed,
+            "gate": self.gate,
+            "alarm_score": -math.log10(options.alarm_rate),
+            "by_level": options.level is not None,
+            "has_min_change": bool(options.min_change),
+            "accept_events": _ENDLESS if isinstance(patience, str) else patience or math.inf,
+            "accept_seconds": seconds_in(patience) if isinstance(patience, str) else math.inf,
+            "warp_gain": 1 / (options.half_life or tuning.WARP_HALF_LIFE),
+            "forecasters": sum(1 << k for k in _forecasters(options, season)),
+            "first_cycle": 0.0 if season is None else cycles.PERIODS[season],
+        }
+        self.record = np.array([tuple(values[name] for name in RULES.names or ())], RULES)
+
+    def apply(self, features: np.ndarray, names: Sequence[Hashable]) -> None:
+        """Give each feature its `direction` and `min_change`."""
+        options = self.options
+        for feature, name in zip(features, names, strict=False):
+            change = (
+                options.min_change.get(name) if isinstance(options.min_change, dict) else options.min_change
+            )  # type: ignore[arg-type]
+            side = (options.direction or {}).get(name)  # type: ignore[call-overload]
+            if name in options.categorical:
+                change, side = None, "up"
+            feature["side"] = _SIDES[side]
+            feature["least_share"] = float(change[:-1]) / 100 if isinstance(change, str) else 0.0
+            feature["least_change"] = change if isinstance(change, float) else 0.0
+
+
+def _forecasters(options: DetectorOptions, season: int | None) -> Sequence[int]:
+    if season is not None:
+        return forecast.FAR_DAY + season, forecast.NEAR_DAY + season
+    # The lags are there to show a shape, which a quick forecast would take out.
+    return (*_SLOW, forecast.CALM) if options.lags else range(forecast.FORECASTERS)
