@@ -11,6 +11,7 @@ from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.loading import load_job
 from isoline.pipeline.read import mixed_series
 from isoline.pipeline.read.survey import survey
+from isoline.pipeline.watch.command import watch
 from tests.pipeline.helpers import job_for, write
 
 START = 1_700_000_000
@@ -39,6 +40,13 @@ def test_the_message_names_the_column_and_both_ways_on_work(tmp_path, name, feat
     assert "use --key host --key metric. " in stop.value.with_flags
     for way in {"key": ["host", "metric"]}, {"key": "host", "ignore": ["metric"]}:
         assert survey(job_for(path, features=features, **way)).layout.features == ("value",)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_watch_refuses_them_too(tmp_path, name):
+    path, output = write(tmp_path / name, metrics(steps=12)), {"path": str(tmp_path / "out")}
+    with pytest.raises(JobError, match=r"set key: \[host, metric\]"):
+        watch(job_for(path, key="host", output=output), True, lambda: False)
 
 
 def test_with_no_key_every_separating_column_is_named(tmp_path):

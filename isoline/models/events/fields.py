@@ -112,7 +112,10 @@ def table_columns(table: Any) -> Iterator[tuple[Any, Cells]]:
         try:
             yield column.name, column.to_arrow()
         except (pa.ArrowException, OverflowError):  # mixed types, such as numbers with one word among them
-            yield column.name, np.where(column.is_null(), None, column.to_numpy()).tolist()
+            yield (
+                column.name,
+                [None if null else cell for cell, null in zip(column, column.is_null(), strict=True)],
+            )
 
 
 def index_columns(table: Any, time: Any, keys: Collection[str] = ()) -> dict[Any, Cells]:

@@ -114,7 +114,7 @@ class Splitter:
             present = (~np.isnan(values)).sum(axis=1)
             advice = "name some under features"
             fields.reject(present > MAX_FEATURES, f"the row has more than {MAX_FEATURES} features: {advice}")
-            present += sum(np.not_equal(objects(column), None) for column in categories.values())
+            present += sum(objects(column).astype(bool) for column in categories.values())
             hint = "" if spec.features else " (to read numbers from text, name their fields under features)"
             fields.reject(present == 0, f"no feature has a value{hint}")
         return Rows(tuple(columns), values, times, categories)
@@ -128,12 +128,13 @@ class Splitter:
             carried["row"] = row.to_numpy()
         carried |= {carried_name(name): _copied(fields[name]) for name in spec.keep}
         if spec.label:
-            labels = carried["label"] = _copied(fields[spec.label])
-            if not (signs := label_signs(labels, spec, fields.problems)).all():
-                rows = pa.array(np.arange(fields.size), mask=signs == 0)  # Records show no label as null.
-                carried["label"] = (
-                    labels.take(rows) if isinstance(labels, pa.Array) else np.where(signs, labels, None)
-                )
+            labels = _copied(fields[spec.label])
+            is_missing = label_signs(labels, spec, fields.problems) == 0  # Records show that as null.
+            if isinstance(labels, np.ndarray):
+                labels[is_missing] = None
+            elif is_missing.any():
+                labels = labels.take(pa.array(np.arange(fields.size), mask=is_missing))
+            carried["label"] = labels
         return carried
 
 

@@ -36,7 +36,9 @@ class _Backtest(transforms.Monitor):
     spec_class = BacktestSpec
 
 
-_TRANSFORMS = {each.spec_class: each for each in (transforms.Monitor, transforms.Classify, _Backtest)}
+_TRANSFORMS: dict[type, Any] = {
+    each.spec_class: each for each in (transforms.Monitor, transforms.Classify, _Backtest)
+}
 
 
 def run_job(job: Job, flags: Sequence[str] = (), also_writes: Sequence[str] = ()) -> Summary:

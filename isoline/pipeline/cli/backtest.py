@@ -37,7 +37,7 @@ def backtest(job: Job, known_file: str | None, out: str | None, flags: Sequence[
     if job.source.is_stream:
         raise JobError("source: a backtest reads history: name files under path, or use prometheus")
     out = out or f"{(job.output.path or 'out').rstrip('/')}/backtest"
-    changes = {"output": OutputSection(path=out, scores=job.output.scores), "save_models": None}
+    changes: Any = {"output": OutputSection(path=out, scores=job.output.scores), "save_models": None}
     job = BacktestJob.model_construct(job.model_fields_set, **dict(job) | changes)
     spec, folder = job.spec(), output_folder(job)
     try:

@@ -94,7 +94,7 @@ def starter_job(source: dict[str, Any]) -> str:
 def _key(untimed: Survey, timed: Survey) -> list[str]:
     """The columns that tell the file's series apart, in the file's order."""
     layout, cells = timed.layout, untimed.sample.cells
-    key = separating_columns(timed.parts, timed.source, layout)
+    key = separating_columns(timed.chunks, layout)
     unused = {name: cells[name] for name in layout.left_out if name in cells}
     if layout.spec.time in cells:
         times = parse_times(cells[layout.spec.time], "UTC", layout.time_style)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, pairwise
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from isoline.pipeline.limits import MAX_LINE_BYTES
 from isoline.pipeline.read.chunk import Chunk, line_blocks, unreadable
 from isoline.pipeline.read.dialect import Dialect, find_dialect
 
-Misfit = pyarrow.csv.InvalidRow  # a row with another number of fields than the header
+Misfit: TypeAlias = pyarrow.csv.InvalidRow  # a row with another number of fields than the header
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 _ENOUGH_ROWS = 8  # inside one quoted field, to be sure that its quote is a stray one

@@ -179,7 +179,7 @@ def time_style(
 
 
 def _unread(column: Cells, style: str | None) -> int:
-    return np.count_nonzero(parse_times(column, "UTC", style) == NO_TIME)
+    return int(np.count_nonzero(parse_times(column, "UTC", style) == NO_TIME))
 
 
 def best_styles(column: Cells, styles: list[Any]) -> list[Any]:

@@ -1,33 +1,55 @@
 """Columns that belong in the key: a file of time, host, metric and value holds a series for each pair."""
 
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from itertools import chain
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from isoline.kernels.arrays import Integers
 from isoline.models.events.cells import Cells, column_of, distinct, text_of
+from isoline.models.events.fields import Wanted
 from isoline.models.events.times import NO_TIME, parse_times
-from isoline.pipeline.job.source import Source
+from isoline.pipeline.errors import JobError, listed, shortened
 from isoline.pipeline.read import guess
-from isoline.pipeline.read.files import Part, read_part
+from isoline.pipeline.read.chunk import Chunk
 from isoline.pipeline.read.layout import Layout
 
-_MAX_COLUMNS, _MAX_FILES = 64, 256
+Reader: TypeAlias = Callable[[Wanted], Iterable[Chunk]]
+
+_MAX_COLUMNS = 64
 _MIN_FILLED = 0.25
 _ROWS_COMPARED = 100_000
 _ROWS_READ = 5_000_000  # if a column starts with long runs of one value, as in a file that is sorted by it
 
 
-def separating_columns(parts: list[Part], source: Source, layout: Layout) -> list[str]:
+def refuse_mixed_series(read: Reader, layout: Layout) -> None:
+    key, names = layout.spec.key_columns, separating_columns(read, layout)
+    if not names:
+        return
+    shared = "a key and a time" if key else "a time"
+    fault = (
+        f"rows that share {shared} differ in {listed(names)}, so several series would be mixed in one model"
+    )
+    ways = "{}. For a model of each, {}. To mix them all the same, {}"
+    flags = " ".join(f"--key {shlex.quote(shortened(name))}" for name in (*key, *names))
+    ignored = shlex.quote(",".join(map(shortened, names)))
+    raise JobError(
+        ways.format(fault, f"set key: [{listed([*key, *names])}]", f"set ignore: [{listed(names)}]"),
+        with_flags=ways.format(fault, f"use {flags}", f"add --ignore {ignored}"),
+    )
+
+
+def separating_columns(read: Reader, layout: Layout) -> list[str]:
     """The fewest left-out columns that tell apart the rows that share a key and a time, if many do.
 
     Each of their values must come again at many of its key's times. An order's id or a shop's name may
     also differ between two rows of one second, but makes no series.
     """
-    table = _rows_at_some_times(parts, source, layout)
+    table = _rows_at_some_times(read, layout)
     if table is None or not len(table):
         return []
     times = np.unique(table.column(0), return_inverse=True)[1]
@@ -41,7 +63,7 @@ def separating_columns(parts: list[Part], source: Source, layout: Layout) -> lis
     def filled(names: Sequence[str]) -> float:
         """The share of each key's times at which each of its series has a row. 0 if they have only one."""
         series = _groups(key, *map(codes.__getitem__, names))
-        places = _count_by(key, series) @ _count_by(key, moments)
+        places = int(_count_by(key, series) @ _count_by(key, moments))
         return told_apart(names) * len(table) / places if len(table) > 2 * series.max() else 0
 
     if told_apart([]) > 0.8:
@@ -81,13 +103,19 @@ def _count_by(key: Integers, groups: Integers) -> Integers:
     return np.bincount(key[np.unique(groups, return_index=True)[1]])
 
 
-def _rows_at_some_times(parts: list[Part], source: Source, layout: Layout) -> pa.Table | None:
+def _rows_at_some_times(read: Reader, layout: Layout) -> pa.Table | None:
     """The time, the key and the columns that may name series. A time that is chosen has all its rows."""
     spec = layout.spec
     unused = [name for name in layout.left_out if not layout.is_ignored(name)][:_MAX_COLUMNS]
-    if spec.time is None or not unused or source.prometheus:
+    if spec.time is None or not unused:
         return None
-    chunks = _timed_chunks(parts, source, layout, {spec.time, *spec.key_columns, *unused})
+    used = {spec.time, *spec.key_columns, *unused}
+    named = (
+        {layout.name_of(raw): cells for raw, cells in chunk.columns.items()}
+        for chunk in read(lambda raw: layout.name_of(raw) in used)
+        if len(chunk.rows)
+    )
+    chunks = (columns for columns in named if spec.time in columns)
     first = next(chunks, {})
     heads = {name: column_of(first[name][:2000]) for name in unused if name in first}
     names = guess.naming_columns(heads, layout.notation)
@@ -107,16 +135,6 @@ def _rows_at_some_times(parts: list[Part], source: Source, layout: Layout) -> pa
         if (left := left - len(times)) <= 0:
             break
     return pa.concat_tables(tables)
-
-
-def _timed_chunks(
-    parts: list[Part], source: Source, layout: Layout, names: set[str]
-) -> Iterator[dict[str, Cells]]:
-    for part in parts[:_MAX_FILES]:
-        for chunk in read_part(part, source, lambda raw: layout.name_of(raw) in names):
-            columns = {layout.name_of(raw): cells for raw, cells in chunk.columns.items()}
-            if len(chunk.rows) and layout.spec.time in columns:
-                yield columns
 
 
 def _lot(times: Integers) -> np.ndarray:

@@ -1,7 +1,6 @@
 """A look at the start of a job's files, which settles what each column is before any worker reads them."""
 
 import difflib
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -10,17 +9,20 @@ from typing import Any
 import pyarrow as pa
 
 from isoline.models.events.cells import Cells, is_text
+from isoline.models.events.fields import Wanted
 from isoline.models.events.numbers import Notation, parse_numbers
 from isoline.pipeline.errors import JobError, did_you_mean, listed, shortened
 from isoline.pipeline.job.job import Job
 from isoline.pipeline.job.source import Source
 from isoline.pipeline.read import guess
+from isoline.pipeline.read.chunk import Chunk
 from isoline.pipeline.read.datasets import TARGET, target_is_a_class
 from isoline.pipeline.read.files import Part, find_parts, read_part
 from isoline.pipeline.read.layout import Layout, folded
-from isoline.pipeline.read.mixed_series import separating_columns
+from isoline.pipeline.read.mixed_series import refuse_mixed_series
 from isoline.pipeline.read.sample import FirstRows, take_sample
 
+_MAX_FILES = 256
 _MIXED_UNITS = "in units that cannot be converted"
 
 
@@ -32,6 +34,11 @@ class Survey:
     sample: FirstRows
     doubts: dict[str, str]  # features that seem to be a "time", "counter", "id" or "label"
 
+    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+        """Those of the first files."""
+        for part in self.parts[:_MAX_FILES]:
+            yield from read_part(part, self.source, wanted)
+
 
 def survey(job: Job, parts: list[Part] | None = None) -> Survey:
     """Raises `JobError` if the files do not suit the job, or if it would lose a column or mix up series."""
@@ -39,8 +46,8 @@ def survey(job: Job, parts: list[Part] | None = None) -> Survey:
     for name, reason in found.layout.left_out.items():
         if reason.startswith(_MIXED_UNITS):
             raise JobError(f"'{shortened(name)}' is {reason}: write it in one, or list it under ignore")
-    if names := separating_columns(found.parts, job.source, found.layout):
-        raise _mixed_series(job.key_columns, names)
+    if not job.source.prometheus:  # There the key is the whole series.
+        refuse_mixed_series(found.chunks, found.layout)
     return found
 
 
@@ -71,20 +78,6 @@ def unopened(job: Job) -> Survey:
     """What is known without a look at the input, as for a stream."""
     parts = [Part(path, job.source.format or "csv") for path in job.source.path or ()]
     return Survey(job.source, parts, Layout.of(job), FirstRows([], {}, {}), {})
-
-
-def _mixed_series(key: tuple[str, ...], names: list[str]) -> JobError:
-    shared = "a key and a time" if key else "a time"
-    fault = (
-        f"rows that share {shared} differ in {listed(names)}, so several series would be mixed in one model"
-    )
-    ways = "{}. For a model of each, {}. To mix them all the same, {}"
-    flags = " ".join(f"--key {shlex.quote(shortened(name))}" for name in (*key, *names))
-    ignored = shlex.quote(",".join(map(shortened, names)))
-    return JobError(
-        ways.format(fault, f"set key: [{listed([*key, *names])}]", f"set ignore: [{listed(names)}]"),
-        with_flags=ways.format(fault, f"use {flags}", f"add --ignore {ignored}"),
-    )
 
 
 def _with_spec(layout: Layout, **changes: Any) -> Layout:

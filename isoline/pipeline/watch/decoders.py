@@ -1,14 +1,18 @@
 """From lines to events. What the start of the input showed about its columns is saved with the checkpoint."""
 
 from collections.abc import Iterator
-from dataclasses import astuple
+from dataclasses import astuple, replace
+from itertools import islice
 
+from isoline.models.events.numbers import numbers_among
 from isoline.models.state import State
 from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.delimited import CsvParser
 from isoline.pipeline.read.dialect import Dialect, find_dialect
+from isoline.pipeline.read.jsonlines import JsonLines
 from isoline.pipeline.read.layout import Layout
 from isoline.pipeline.read.live import Decoded, JsonDecoder, Lines
+from isoline.pipeline.read.mixed_series import refuse_mixed_series
 
 _SAMPLE_BYTES = 128 << 10
 
@@ -35,6 +39,8 @@ class Decoder:
         if self._job.source.encoding != "utf-8" or not (self._json or lines.data.isascii()):
             lines = lines._replace(data=lines.data.decode(self._job.source.encoding, "replace").encode())
         if self._json is not None:
+            if not self._json.units and not self._job.source.prometheus:
+                self._check_series(lines)
             yield from self._json.decode(lines)
             return
         lines = lines._replace(data=lines.data.replace(b"\r", b"\n"))
@@ -58,6 +64,17 @@ class Decoder:
         if parser := self._parser:
             state |= {"dialect": astuple(parser.dialect), "row": parser.row, "unfinished": parser.unfinished}
         return state
+
+    def _check_series(self, lines: Lines) -> None:
+        """A stream of JSON is refused only for its first lines, before anything is learned from it."""
+        layout, chunks = self.layout, [*islice(JsonLines(lambda _: True).parse(lines), 1)]
+        left_out = {
+            name: "text"
+            for name, cells in (chunks[0].columns.items() if chunks else ())
+            if layout.name_of(name) not in layout.named
+            and (layout.spec.features or numbers_among(cells) is None)
+        }
+        refuse_mixed_series(lambda _: chunks, replace(layout, left_out=left_out))
 
     def _after_header(self, lines: Lines) -> bytes:
         """Gather the start of a file until it has a row under its header."""
