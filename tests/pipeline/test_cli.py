@@ -124,6 +124,14 @@ def test_check_reports_saved_models_and_a_checkpoint_that_would_be_refused():
         command("check", write("job.yaml", live + "detector: {lags: 2}"))
 
 
+def test_a_job_that_does_not_learn_scores_against_saved_models():
+    command("run", write("job.yaml", JOB + "save_models: models"))
+    assert records("out", "fits")
+    command("run", write("job.yaml", JOB + "start_from: models\nlearn: false"))
+    assert records("out", "fits") == []
+    assert 502 in [alarm["row"] for alarm in records("out", "alarms")]
+
+
 def test_drift_alone_against_a_training_set_with_no_time_column():
     write(
         "train.csv", [{name: e[name] for name in ("machine", "temp", "flow rate")} for e in make_events(4000)]
