@@ -102,7 +102,7 @@ def joint_distance(model: Model, tally: int, rate: float) -> tuple[float, float,
     mean, unit = chance * model.caution * (variance + excess), chance * model.caution * second * shape**0.5
     p_value, ratio = 1.0, 1 + (squared - mean) / unit
     if ratio > 1:
-        p_value = two_sided(normalised(chi_squared_deviate(ratio, shape) ** 2, freedom)) / 2
+        p_value = two_sided(normalised(chi_squared_deviate(ratio, shape) ** 2.0, freedom)) / 2
     needed = freedom * math.expm1(min(deviance_of(2 * rate) / (freedom - 0.5), 50.0))
     bar = mean + unit * (chi_squared_ratio(math.sqrt(needed), shape) - 1)
 
@@ -130,7 +130,7 @@ def test_probes(model: Model, tally: int) -> float:
         n, away = max(counts[weight_column(model, k)], 1.0), 0.0
         if 0 <= k - first_pair < len(pairs):
             for j in pairs[k - first_pair]:
-                away += (moments[SUMS, j] / n - means[j]) ** 2
+                away += (moments[SUMS, j] / n - means[j]) ** 2.0
         gap = moments[SUMS, k] / n - means[k]
         squares = moments[SQUARES, k] / n - means[k] * (means[k] + 2 * gap)
         found[k] = deviance(model, k, n, gap, max(squares, gap * gap), away)
@@ -141,7 +141,9 @@ def test_probes(model: Model, tally: int) -> float:
 
 @subroutine
 def blame(model: Model, evidence: Floats) -> None:
-    """From DEVIANCES, add each column's evidence of change to `evidence`."""
+    """From DEVIANCES, put each column's evidence of change in `evidence`."""
+    for column in range(len(evidence)):
+        evidence[column] = 0
     found, columns, pairs = singles(model, DEVIANCES)[0], integers(model, COLUMNS)[0], integers(model, PAIRS)
     d = len(columns)
     overall, floor, strongest = PER_FEATURE * d + len(pairs), 0.0, 0.0
@@ -161,8 +163,8 @@ def blame(model: Model, evidence: Floats) -> None:
         evidence[columns[b]] += unexplained / 2
     direction, length = singles(model, DIRECTION)[0], 1e-9
     for j in range(d):
-        length += direction[j] ** 2
+        length += direction[j] ** 2.0
     for j in range(d):
         evidence[columns[j]] += (
-            max(found[overall + CLUSTER] - strongest - 8.0, 0.0) * direction[j] ** 2 / length
+            max(found[overall + CLUSTER] - strongest - 8.0, 0.0) * direction[j] ** 2.0 / length
         )

@@ -4,8 +4,9 @@ An event goes into its model's ring. Every few events are summed into the open w
 followed by a look for a change (`runs.py`). A window that ends is judged (`verdict.py`), and then joins or
 replaces the reference (`reference.py`).
 
-`feed` leaves its models whole, and holds the interpreter's lock while it runs. So neither an interrupt nor
-another thread can meet a model halfway.
+Python does the rare work, which would take long to compile: it fits a new reference's basis, and reads each
+verdict. `feed` leaves its models whole, and holds the interpreter's lock while it runs. So neither an
+interrupt nor another thread can meet a model halfway.
 """
 
 import math
@@ -15,12 +16,16 @@ from isoline.kernels.compile.jit import internal, per_event
 from isoline.kernels.drift.layout import (
     CLOCK_WORDS,
     CYCLIC,
+    EARLY,
+    END_SECOND,
     FIT_ROWS,
     LARGEST,
     NEVER,
     OPEN,
+    REPORT,
     RING,
     RING_ROWS,
+    SEEN,
     STRIDE,
     Model,
     clocks,
@@ -28,88 +33,91 @@ from isoline.kernels.drift.layout import (
     integers,
     model_at,
 )
-from isoline.kernels.drift.reference import catch_up, close, cut_short, renew, watches_what_it_sampled
+from isoline.kernels.drift.reference import close, cut_short, renew, settle
 from isoline.kernels.drift.runs import look
-from isoline.kernels.drift.sketch import add_stride
-from isoline.kernels.drift.verdict import END_SECOND, SEEN, report_size
+from isoline.kernels.drift.sketch import add_rows
 from isoline.kernels.time.clock import advance
 
 # The columns of a *task*: a model, its next row, the end of its rows, and why `feed` left it.
 ADDRESS, AT, STOP, REASON = range(4)
-# The reasons: its rows ran out; it wrote a report; it must watch other columns; the arrays do not fit it.
-DONE, REPORTED, OTHER_COLUMNS, MISFIT = range(4)
+# The reasons: its rows ran out; it judged a window; it has a sample to fit; the arrays do not fit it.
+DONE, JUDGED, SAMPLED, MISFIT = range(4)
 # Bits of `mode`: leave a learned reference as it is; end the open window after the last row.
 FROZEN, LAST = 1, 2
 _DAY = 86_400_000_000
+_FIT_DELAYS = RING_ROWS - FIT_ROWS - 3  # A prime.
 
 
 @per_event
-def feed(
-    tasks: Integers, values: Floats, times: Integers, cycles: Floats, reports: Floats, mode: int
-) -> bool:
+def feed(tasks: Integers, values: Floats, times: Integers, cycles: Floats, mode: int) -> bool:
     """Give each task's model its rows, until it needs Python. Returns whether any does.
 
-    `times` and `cycles` have a row for each of `values`, or none. `reports` has a row for each task.
+    `times` and `cycles` have a row for each of `values`, or none.
     """
     needed = False
-    for k in range(min(len(tasks), len(reports))):
-        task = tasks[k]
-        model = model_at(task[ADDRESS])
+    for k in range(len(tasks)):
+        task, model = tasks[k], model_at(tasks[k, ADDRESS])
         model.frozen = model.pinned or mode & FROZEN > 0
-        fits = 0 <= task[AT] <= task[STOP] <= len(values) and values.shape[1] == model.width + model.fields
-        fits &= len(times) == len(values) or (len(times) == 0 and model.duration == 0)
-        fits &= len(cycles) == 0 or (len(cycles) == len(times) and cycles.shape[1] == model.width)
-        fits &= reports.shape[1] >= report_size(model.width, model.fields)
-        task[REASON] = _feed_rows(model, task, values, times, cycles, reports[k], mode) if fits else MISFIT
+        fits = (task[AT] >= 0) & (task[STOP] <= len(values)) & (values.shape[1] == model.width + model.fields)
+        fits &= (len(times) == len(values)) | ((len(times) == 0) & (model.duration == 0))
+        fits &= (len(cycles) == 0) | ((len(cycles) == len(times)) & (cycles.shape[1] == model.width))
+        task[REASON] = _feed_rows(model, task, values, times, cycles, mode & LAST > 0) if fits else MISFIT
         needed |= task[REASON] != DONE
     return needed
 
 
 @internal
 def _feed_rows(
-    model: Model, task: Integers, values: Floats, times: Integers, cycles: Floats, report: Floats, mode: int
+    model: Model, task: Integers, values: Floats, times: Integers, cycles: Floats, last: bool
 ) -> int:
-    clock = clocks(model, CLOCK_WORDS)[0, 0]
+    if model.judged:
+        settle(model)
+    clock, report = clocks(model, CLOCK_WORDS)[0, 0], doubles(model, REPORT)[0]
     while True:
-        if model.sampling and model.stored >= FIT_ROWS:
-            if not watches_what_it_sampled(model):
-                return OTHER_COLUMNS
-            model.sampling = False
-        row, reported = task[AT], False
-        if row == task[STOP]:
-            break
-        if len(times) and times[row] != NEVER:
+        row = task[AT]
+        more = row < task[STOP]
+        if more and len(times) and not model.clocked and times[row] != NEVER:
             advance(clock, times[row])
-        if model.duration:
-            reported = _pass_time(model, clock.now, report)
+        model.clocked = more  # A row that has to wait for Python must not confirm its own time.
+        passed = more & (model.duration > 0) & (model.boundary != NEVER) & (clock.now >= model.boundary)
+        ends = model.full | passed | (last & (not more))
+
+        # Keys that start together would all be fitted on one tick. The delay changes no result.
+        if not model.fitted and model.stored >= FIT_ROWS + (not ends) * (
+            integers(model, RING)[0, 0] % _FIT_DELAYS
+        ):
+            return SAMPLED
+        boundary, model.full = model.boundary, False
+        if more and model.duration:
+            _follow_time(model, clock.now)
+        if ends and close(model, clock.now):
+            report[SEEN], report[EARLY] = model.taken + passed, False
+            report[END_SECOND] = boundary // 1_000_000 if model.duration else math.nan
+            return JUDGED
+        if not more:
+            return DONE
+
+        task[AT], model.taken, model.clocked = row + 1, model.taken + 1, False
+        model.full = model.count > 0 and (model.taken - model.start) % model.count == 0
         cycle = cycles[row] if len(cycles) else values[row, :0]
         if not model.frozen:
             _follow_cycles(model, values[row], cycle, clock.now)
-        task[AT], model.taken = row + 1, model.taken + 1
-        if _store(model, values[row], cycle) and model.waiting >= STRIDE and not model.sampling:
-            reported |= _digest(model, report)
-        if model.count and model.taken > model.start and (model.taken - model.start) % model.count == 0:
-            reported |= close(model, clock.now, report)
-        if reported:
-            return REPORTED
-    if mode & LAST and close(model, clock.now, report):
-        report[END_SECOND] = model.boundary // 10**6 if model.duration else math.nan
-        return REPORTED
-    return DONE
+        _store(model, values[row], cycle)
+        if model.fitted and model.waiting >= STRIDE:
+            add_rows(model, OPEN, model.waiting, model.waiting - model.waiting % STRIDE)
+            model.waiting %= STRIDE
+            if not (model.unlearned or model.flagged) and look(model) and cut_short(model):
+                report[SEEN], report[EARLY], report[END_SECOND] = model.taken, not model.full, math.nan
+                model.full = False
+                return JUDGED
 
 
 @internal
-def _pass_time(model: Model, time: int, report: Floats) -> bool:
-    """Close the window of time if the next event, at `time`, is past its end."""
-    reported = False
-    if model.boundary == NEVER:
-        if model.unlearned and time % model.duration > model.duration // 2:
-            model.unlearned = 2  # What is left of this window may be too little of its cycle.
-    elif time >= model.boundary and close(model, time, report):
-        report[SEEN], report[END_SECOND], reported = model.taken + 1, model.boundary // 10**6, True
-    if not model.boundary - model.duration <= time < model.boundary:  # The clock may also go back.
-        model.boundary = (time // model.duration + 1) * model.duration
-    return reported
+def _follow_time(model: Model, time: int) -> None:
+    """Move to the window of time that holds `time`. The clock may also go back."""
+    if model.boundary == NEVER and model.unlearned and time % model.duration > model.duration // 2:
+        model.unlearned = 2  # What is left of this window may be too little of its cycle.
+    model.boundary = (time // model.duration + 1) * model.duration
 
 
 @internal
@@ -129,7 +137,7 @@ def _follow_cycles(model: Model, row: Floats, cycle: Floats, time: int) -> None:
 
 
 @internal
-def _store(model: Model, row: Floats, cycle: Floats) -> bool:
+def _store(model: Model, row: Floats, cycle: Floats) -> None:
     """Put the row, less its cycle, in the ring. A row with no value is left out."""
     present = False
     for j in range(model.width):
@@ -141,15 +149,3 @@ def _store(model: Model, row: Floats, cycle: Floats) -> bool:
             stored[j] = max(min(value, LARGEST), -LARGEST) if math.isfinite(row[j]) else math.nan
         model.stored += 1
         model.waiting += 1
-    return present
-
-
-@internal
-def _digest(model: Model, report: Floats) -> bool:
-    """Sum the rows that wait. Returns whether a look then found a change."""
-    if model.unfitted or model.waiting > STRIDE:
-        catch_up(model, model.waiting >= RING_ROWS - 1)
-        return False
-    add_stride(model, OPEN, model.stored - model.waiting, model.waiting)
-    model.waiting = 0
-    return not (model.unlearned or model.flagged) and look(model) and cut_short(model, report)

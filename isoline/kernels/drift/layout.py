@@ -18,11 +18,10 @@ FEW_FEATURES = 16  # Up to here every pair is watched, and 64 frequencies can be
 STRIDE = 4  # Events are summed, and looked at, this many at a time.
 BLOCK = 16  # The middle one of the time scales on which dependence is measured.
 RING_ROWS = 256  # Row number n is at n % RING_ROWS, which is inside the ring whatever n is.
-FIT_ROWS = 192  # Events that fix a learned reference's scaling. Fewer say too little about their dependence.
+FIT_ROWS = 200  # Events that fix a learned reference's scaling. Fewer say too little about their dependence.
 LATEST_ROWS = 96  # Events that describe an early verdict.
 BIN_COUNT = 47  # In a feature's histogram. The count of missing values follows them.
 SLOT_COUNT = 1024  # Categories that a field's counts tell apart.
-_SPECTRUM_ROWS = 64
 LARGEST = 1e150  # Values stop here, since squares of larger ones would overflow.
 NEVER = np.iinfo(np.int64).min  # No time.
 
@@ -35,7 +34,6 @@ LEARNED = [
     ("boundary", np.int64),  # where the open window of time ends
     ("stored", np.int64),  # rows put in the ring since the reference was begun
     ("waiting", np.int64),  # the last of them, which are not yet in the open window's tally
-    ("unfitted", np.int64),  # steps of the fit that remain
     ("unlearned", np.int64),  # windows that must still end before tests begin
     ("learn_until", np.int64),  # and the time that must come
     ("age", np.int64),  # windows since the last verdict
@@ -49,7 +47,10 @@ LEARNED = [
     ("previous_rows", np.float64),
     ("pinned", np.bool_),
     ("flagged", np.bool_),  # the last window differed from the pinned reference
-    ("sampling", np.bool_),  # the fit has not begun
+    ("fitted", np.bool_),  # the reference has a basis; until then its events wait in the ring
+    ("judged", np.bool_),  # REPORT holds a verdict that has not been acted on
+    ("full", np.bool_),  # the open window has its count of events
+    ("clocked", np.bool_),  # the clock has seen the next event's time
     ("untimed", np.bool_),  # the pinned reference had no times, so its order may mean nothing
     ("disordered", np.bool_),  # and the stream shows that it does
 ]
@@ -62,17 +63,23 @@ OPEN, HELD, HISTORY, LATEST = SECTIONS * np.arange(4)
 RING, CLOCK_WORDS, CYCLIC, COLUMNS, SCALING, PAIRS, PAIR_TERMS, CARRY, DIRECTION, RUNS, NULL = np.arange(
     20, 31
 )
-FREQUENCIES, PROBE_RULES, Z, PHASES, PROBES, STRIDE_SUMS, DEVIANCES, VALUES = np.arange(31, 39)
-FIT_Z, CORRELATIONS, SPECTRUM_Z, GRAM = np.arange(39, 43)
+REPORT, FREQUENCIES, PROBE_RULES, Z, PHASES, PROBES, STRIDE_SUMS, DEVIANCES = np.arange(31, 39)
 
 # The rows of MOMENTS, which has a column for each probe. Only the history has the last.
 SUMS, SQUARES, CUBES, STEPS, BLOCK_SQUARES, BLOCK_STEPS, WINDOW_STEPS = range(7)
 # The columns of COUNTS. A stranger is an event with a feature that is not watched. FULL_WEIGHT leaves out
 # the events that a model of saved format 1 summed, for which there are fewer probes and no histograms.
 WEIGHT, FULL_WEIGHT, BLOCKS, STRANGERS, WINDOWS, WAVE_STEPS = range(6)
+# The columns of SLOTS: one for each category, then the events whose category differs from the last event's,
+# the sum of windows' χ² statistics over their expected values, and the number of those windows.
+NO_CATEGORY, OTHER_CATEGORIES, FIRST_CATEGORY = range(3)
+SWITCHES, DISPERSIONS, DISPERSED_WINDOWS = range(SLOT_COUNT, SLOT_COUNT + 3)
+# REPORT starts with these, and then has each column's evidence of change. END_SECOND is where a window of
+# time ends, or NaN. RUN_ROWS are the latest rows that were judged in place of the window, or 0.
+SEEN, END_SECOND, EARLY, RUN_ROWS, L2, LEAST_L2, THRESHOLD, P_VALUE = range(HEAD := 8)
 
 
-class Part(NamedTuple):
+class BufferPart(NamedTuple):
     """An array. `kept` is where it goes in saved state; "shared" ones serve all models of one shape."""
 
     name: str
@@ -89,43 +96,39 @@ def pair_count(d: int) -> int:
     return d * (d - 1) // 2 if d <= FEW_FEATURES else 2 * d
 
 
-def parts(width: int, d: int, fields: int, probes: int) -> list[Part]:
+def parts(width: int, d: int, fields: int, probes: int) -> list[BufferPart]:
     """The arrays in the order of their numbers above, for `width` columns of which `d` are watched."""
     m, pairs, padded = frequency_count(d), pair_count(d), -(-d // 4) * 4
 
-    def tally(name: str, dtype: type, kept: str, moments: int = 6) -> list[Part]:
+    def tally(name: str, dtype: type, kept: str, moments: int = 6) -> list[BufferPart]:
         shapes = {"moments": (moments, probes), "waves": (2, m), "bins": (d, BIN_COUNT + 1)}
         shapes |= {"slots": (fields, SLOT_COUNT + 3), "counts": (1, 6)}
-        return [Part(f"{name}_{section}", dtype, shape, kept) for section, shape in shapes.items()]
+        return [BufferPart(f"{name}_{section}", dtype, shape, kept) for section, shape in shapes.items()]
 
     return [
         *tally("open", np.float64, "open"),
         *tally("held", np.float32, "fitted"),
         *tally("history", np.float32, "fitted", moments=7),
         *tally("latest", np.float64, "shared"),
-        Part("ring", np.float64, (RING_ROWS, width + fields), "open"),
-        Part("clock", np.int64, (1, len(CLOCK)), "open"),
-        Part("cyclic", np.int64, (1, width), "open"),
-        Part("columns", np.int64, (1, d), "fitted"),
-        Part("scaling", np.float64, (3, d), "fitted"),
-        Part("pairs", np.int64, (pairs, 2), "fitted"),
-        Part("pair_terms", np.float32, (pairs, 2), "fitted"),
-        Part("carry", np.float32, (3, probes), "open"),
-        Part("direction", np.float32, (1, d), "open"),
-        Part("runs", np.float32, (12, probes), "open"),
-        Part("null", np.float32, (9, probes), "fitted"),
-        Part("frequencies", np.float32, (padded, m), "shared"),
-        Part("probe_rules", np.float32, (3, probes), "shared"),
-        Part("z", np.float32, (STRIDE, padded), "shared"),
-        Part("phases", np.float32, (STRIDE, m), "shared"),
-        Part("probes", np.float32, (STRIDE, probes), "shared"),
-        Part("stride_sums", np.float32, (2, probes), "shared"),
-        Part("deviances", np.float32, (1, probes), "shared"),
-        Part("values", np.float64, (1, FIT_ROWS), "shared"),
-        Part("fit_z", np.float32, (d, FIT_ROWS), "shared"),
-        Part("correlations", np.float32, (1, pairs), "shared"),
-        Part("spectrum_z", np.float32, (d, _SPECTRUM_ROWS), "shared"),
-        Part("gram", np.float32, (_SPECTRUM_ROWS, _SPECTRUM_ROWS), "shared"),
+        BufferPart("ring", np.float64, (RING_ROWS, width + fields), "open"),
+        BufferPart("clock", np.int64, (1, len(CLOCK)), "open"),
+        BufferPart("cyclic", np.int64, (1, width), "open"),
+        BufferPart("columns", np.int64, (1, d), "fitted"),
+        BufferPart("scaling", np.float64, (3, d), "fitted"),
+        BufferPart("pairs", np.int64, (pairs, 2), "fitted"),
+        BufferPart("pair_terms", np.float32, (pairs, 3), "fitted"),
+        BufferPart("carry", np.float32, (3, probes), "open"),
+        BufferPart("direction", np.float32, (1, d), "open"),
+        BufferPart("runs", np.float32, (12, probes), "open"),
+        BufferPart("null", np.float32, (9, probes), "fitted"),
+        BufferPart("report", np.float64, (1, HEAD + width), "open"),
+        BufferPart("frequencies", np.float32, (padded, m), "shared"),
+        BufferPart("probe_rules", np.float32, (3, probes), "shared"),
+        BufferPart("z", np.float32, (STRIDE, padded), "shared"),
+        BufferPart("phases", np.float32, (STRIDE, m), "shared"),
+        BufferPart("probes", np.float32, (STRIDE, probes), "shared"),
+        BufferPart("stride_sums", np.float32, (2, probes), "shared"),
+        BufferPart("deviances", np.float32, (1, probes), "shared"),
     ]
 
 

@@ -8,9 +8,9 @@ more. Each estimate carries its degrees of freedom, and tails are Student's.
 
 import math
 
+import numpy as np
+
 from isoline.kernels.compile.jit import per_event, subroutine
-from isoline.kernels.drift.basis import limit_for
-from isoline.kernels.drift.categories import note_dispersion
 from isoline.kernels.drift.layout import (
     BLOCK,
     BLOCK_SQUARES,
@@ -44,7 +44,16 @@ from isoline.kernels.drift.layout import (
     singles,
 )
 from isoline.kernels.drift.order import open_steps, order_misleads
-from isoline.kernels.drift.probes import CLUSTER, LIMIT, MISSING, MOST_PER_EVENT, OVERALL, PER_FEATURE
+from isoline.kernels.drift.probes import (
+    CLUSTER,
+    LIMIT,
+    MISSING,
+    MOST_PER_EVENT,
+    OVERALL,
+    PER_FEATURE,
+    STEADY_LIMIT,
+    WIDEST_LIMIT,
+)
 from isoline.kernels.drift.tails import normalised, skew_factor, takeover
 
 # The rows of NULL, which has a column for each probe. SKEW is how fast the variance grows with the mean, as
@@ -53,7 +62,7 @@ from isoline.kernels.drift.tails import normalised, skew_factor, takeover
 MEAN, VARIANCE, SKEW, LONG_RUN, CEILING, ERROR, FREEDOM, SLOW, QUICK = range(9)
 
 SHORT_SIDE = -0.6  # The most by which a skewed probe's variance is trusted to shrink on its short side.
-_LEAST_FREEDOM = 6.0  # With fewer, a wandering feature could jump by any amount unnoticed.
+_LEAST_FREEDOM = 5.0  # With fewer, a wandering feature could jump by any amount unnoticed.
 _LEAST_VARIANCE, _LEAST_ERROR = 1e-5, 1e-7  # Above the rounding errors of a constant probe.
 _UNKNOWN = 1e12  # The error of a probe that the reference has not measured.
 _NEAR, _PAIR_ERROR = 0.5, 0.03  # A squared shift that costs a pair nothing, and the cost beyond it.
@@ -89,10 +98,9 @@ def absorb(model: Model, memory: float) -> None:
         squared = 0.0
         for row in range(2):
             for k in range(waves.shape[1]):
-                squared += (held[row, k] / n - waves[row, k] / known) ** 2
+                squared += (held[row, k] / n - waves[row, k] / known) ** 2.0
         counts[WAVE_STEPS] += n * known / (n + known) * squared / waves.shape[1]
         counts[WINDOWS] += 1
-        note_dispersion(model)
     fade = min(1.0, memory / (known + n))
     for section in range(SECTIONS):
         history, held = singles(model, HISTORY + section), singles(model, HELD + section)
@@ -123,7 +131,7 @@ def calibrate(model: Model) -> None:
     counts, d = singles(model, HISTORY + COUNTS)[0], scaling.shape[1]
     first_pair, slowest = PER_FEATURE * d, 0
     for k in range(null.shape[1]):
-        n = counts[weight_column(model, k)]
+        n = np.float64(counts[weight_column(model, k)])
         if k >= first_pair + len(pairs) + OVERALL or n < FIT_ROWS / 2:
             for row in range(len(null)):
                 null[row, k] = 0.0 if row == MEAN else _UNKNOWN
@@ -135,7 +143,9 @@ def calibrate(model: Model) -> None:
         # So each probe gets at least half of what its features show, the less dependent one for a pair.
         if k < d:
             slowest = k if k == 0 or _LEAST_FREEDOM + freedom < null[FREEDOM, slowest] else slowest
-            scaling[LIMIT, k] = max(scaling[LIMIT, k], limit_for(long_run / variance / 4))
+            if long_run > 12 * variance:  # It wanders more than its first events showed, and needs room.
+                room = STEADY_LIMIT * math.sqrt(long_run / variance / 4)
+                scaling[LIMIT, k] = max(scaling[LIMIT, k], min(room, WIDEST_LIMIT))
         elif not MISSING * d <= k < first_pair:
             own = k % d if k < first_pair else slowest
             if 0 <= k - first_pair < len(pairs):
@@ -157,7 +167,9 @@ def calibrate(model: Model) -> None:
 def _unrelated(n: float, step: float, variance: float) -> float:
     """1 − r, from half the mean squared `step` between `n` events."""
     rest = max(min(step / variance - (4 - 3 * step / variance) / n, 1.0), 2 / n)  # Less its bias.
-    return 1 - (1 - rest) * min((1 - rest) ** 2 * n / 4, 1.0)  # An r within two errors of 0 is mostly noise.
+    return 1 - (1 - rest) * min(
+        (1 - rest) ** 2.0 * n / 4, 1.0
+    )  # An r within two errors of 0 is mostly noise.
 
 
 @subroutine
@@ -207,7 +219,7 @@ def deviance(model: Model, k: int, n: float, gap: float, squares: float, away: f
     spread = min(null[LONG_RUN, k] / n, null[CEILING, k] * max(1.0, BLOCK / n))
     growth = max(gap * null[SKEW, k], SHORT_SIDE)
     # Events that vary far more than the reference's have heavy tails, and prove less.
-    heavy = max((squares - gap * gap) / (variance * (1 + max(growth, 0.0)) * (1 + 5 / math.sqrt(n))), 1.0)
+    heavy = max((squares - gap * gap) / (variance * (1 + max(growth, 0.0)) * (1 + 2 / math.sqrt(n))), 1.0)
     # A feature that has wandered off magnifies the errors in its pairs' fitted centres and correlations.
     misfit = _PAIR_ERROR * max(away - _NEAR, 0.0) * variance
     t_squared = gap * gap / (model.caution * (spread * heavy + error) + misfit)

@@ -41,7 +41,7 @@ def order_misleads(model: Model) -> bool:
     reference_depends = stream_depends = False
     for j in range(doubles(model, SCALING).shape[1]):
         known_step = history[STEPS, j] / (2 * known)
-        known_variance = history[SQUARES, j] / known - (history[SUMS, j] / known) ** 2
+        known_variance = history[SQUARES, j] / known - (history[SUMS, j] / known) ** 2.0
         n, step, variance = open_steps(model, j)
         before, now = _depends(known, known_step, known_variance), _depends(n, step, variance)
         rougher = step > max(

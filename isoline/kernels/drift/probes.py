@@ -33,7 +33,7 @@ from isoline.kernels.drift.layout import (
 LOCATION, SINE, COSINE, SHAPE, MISSING = range(PER_FEATURE := 5)
 SPREADS, TAILS, CLUSTER = range(OVERALL := 3)
 CENTRE, INVERSE_SCALE, LIMIT = range(3)  # The rows of SCALING. The probe z is clipped to ±LIMIT.
-STEADY_LIMIT = 4.0
+STEADY_LIMIT, WIDEST_LIMIT = 4.0, 100.0
 TURNS = 1 / (2 * np.pi)
 
 # The rows of PROBE_RULES: a probe's share of the false alarms, the same as a handicap in deviance, and the
@@ -93,11 +93,16 @@ def follow_outliers(model: Model, rows: int, learn: bool) -> None:
     z, out, direction = singles(model, Z), singles(model, PROBES), singles(model, DIRECTION)[0]
     d = len(direction)
     probe = PER_FEATURE * d + len(integers(model, PAIRS)) + OVERALL - 1
-    varying = f32((model.sigma**2 + 1) / 1.25)
+    varying = f32((model.sigma * model.sigma + 1) / 1.25)
     length = f32(1e-6)
     for j in range(d):
         length += direction[j] * direction[j]
-    inverse, deviation = f32(1) / np.sqrt(length), np.sqrt(f32(2) * varying)
+    pairs, terms, variance = integers(model, PAIRS), singles(model, PAIR_TERMS), length
+    for k in range(len(pairs)):  # Correlated features reach further along some directions.
+        variance += (
+            f32(2) * terms[k, 2] * direction[np.uint64(pairs[k, 0])] * direction[np.uint64(pairs[k, 1])]
+        )
+    inverse, deviation = f32(1) / np.sqrt(max(variance, length)), np.sqrt(f32(2) * varying)
     for i in range(rows):
         reach = f32(0)
         for j in range(d):

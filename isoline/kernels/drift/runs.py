@@ -7,6 +7,7 @@ begins about where a change began, and is tested like a window.
 
 import math
 
+import numpy as np
 from numpy import float32 as f32
 
 from isoline.kernels.compile.jit import internal, subroutine, vector_step
@@ -39,7 +40,7 @@ _KINDS = 4
 
 # On unchanged events, a probe's runs pass a deviance of D about _CROSSINGS · √D · exp(−D/2) times an event.
 # The form is Siegmund's, for a scan over start points. The constant was measured on normal events.
-_CROSSINGS = 0.15
+_CROSSINGS = 0.08
 _LOOKS_SHARE = 0.65  # Of the false-alarm rate. The tests at a window's end have the rest.
 
 
@@ -57,7 +58,7 @@ def look(model: Model) -> bool:
 def _looks(model: Model) -> float:
     """What to multiply a run's tail by, to allow for all looks in a window."""
     # A window of time may run longer than usual: its further looks share a bounded part of the rate.
-    events = max(model.usual, doubles(model, OPEN + COUNTS)[0, WEIGHT] ** 2 / model.usual)
+    events = max(model.usual, doubles(model, OPEN + COUNTS)[0, WEIGHT] ** 2.0 / model.usual)
     return _CROSSINGS * events / _LOOKS_SHARE
 
 
@@ -120,9 +121,16 @@ def strongest_run(model: Model) -> tuple[float, int, float]:
         away = 0.0
         if 0 <= k - first_pair < len(pairs):
             for j in pairs[k - first_pair]:
-                away += (means[j] - null[MEAN, j]) ** 2
+                away += (means[j] - null[MEAN, j]) ** 2.0
         # The null knows nothing of spans longer than a window.
-        found = deviance(model, k, min(n, max(model.usual, 512.0)), total / n, runs[SQUARED, k] / n, away)
+        found = deviance(
+            model,
+            k,
+            min(n, max(model.usual, 512.0)),
+            total / np.float64(n),
+            runs[SQUARED, k] / np.float64(n),
+            away,
+        )
         p_value = looks * math.sqrt(max(found, 1.0)) * math.exp(-found / 2) / rules[SHARE, k]
         if p_value < best[0]:
             best = p_value, k, float(n)

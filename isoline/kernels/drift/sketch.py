@@ -5,7 +5,6 @@ from numpy import float32 as f32
 
 from isoline.kernels.compile.fastmath import cos_turns
 from isoline.kernels.compile.jit import inner_loop, internal, subroutine, vector_step
-from isoline.kernels.drift.categories import count_categories
 from isoline.kernels.drift.layout import (
     BIN_COUNT,
     BINS,
@@ -20,6 +19,7 @@ from isoline.kernels.drift.layout import (
     FREQUENCIES,
     FULL_WEIGHT,
     MOMENTS,
+    NO_CATEGORY,
     OPEN,
     PHASES,
     PROBES,
@@ -27,11 +27,14 @@ from isoline.kernels.drift.layout import (
     RING_ROWS,
     SCALING,
     SECTIONS,
+    SLOT_COUNT,
+    SLOTS,
     SQUARES,
     STEPS,
     STRANGERS,
     STRIDE,
     SUMS,
+    SWITCHES,
     WAVES,
     WEIGHT,
     Model,
@@ -50,20 +53,19 @@ BIN_REACH = 4.0  # Half of the bins lie within this many standard deviations, an
 
 
 @inner_loop
-def add_stride(model: Model, tally: int, first: int, rows: int) -> None:
-    """Add up to STRIDE rows of the ring, from row number `first`, and leave their PROBES."""
-    _scale(model, tally, first, rows)
-    _add_waves(model, tally, rows)
-    fill_probes(model, rows)
-    follow_outliers(model, rows, tally == OPEN)
-    _add_moments(model, tally, rows)
-    if model.fields:
-        count_categories(model, tally, first, rows)
-    counts = doubles(model, tally + COUNTS)[0]
-    counts[WEIGHT] += rows
-    counts[FULL_WEIGHT] += rows
-    if tally == OPEN:
-        model.block_rows += rows
+def add_rows(model: Model, tally: int, back: int, count: int) -> None:
+    """Add `count` rows of the ring, from the one stored `back` rows ago. PROBES keeps the last stride's."""
+    counts, start = doubles(model, tally + COUNTS)[0], model.stored - back
+    for first in range(start, start + count, STRIDE):
+        rows = min(start + count - first, STRIDE)
+        _scale(model, tally, first, rows)
+        _add_waves(model, tally, rows)
+        fill_probes(model, rows)
+        follow_outliers(model, rows, tally == OPEN)
+        _add_moments(model, tally, rows)
+        counts[WEIGHT] += rows
+        counts[FULL_WEIGHT] += rows
+        model.block_rows += rows * (tally == OPEN)
         if model.block_rows >= BLOCK:
             end_block(model)
 
@@ -82,7 +84,7 @@ def bin_of(z: float) -> int:
 
 @internal
 def _scale(model: Model, tally: int, first: int, rows: int) -> None:
-    """Fill Z and the probes for missing values, and count the bins and the strangers."""
+    """Fill Z and the probes for missing values, and count the bins, categories and strangers."""
     columns, scaling, bins = (
         integers(model, COLUMNS)[0],
         doubles(model, SCALING),
@@ -97,6 +99,13 @@ def _scale(model: Model, tally: int, first: int, rows: int) -> None:
             missing[j] = value != value
             watched += value == value
             bins[j, np.uint64(bin_of(distance) if value == value else BIN_COUNT)] += 1
+        for field in range(model.fields):
+            slot, slots = row[model.width + field], doubles(model, tally + SLOTS)[field]
+            slots[int(slot) if 0 <= slot < SLOT_COUNT else NO_CATEGORY] += 1
+            slots[SWITCHES] += (
+                slot != doubles(model, RING)[(first + i - 1) % RING_ROWS, model.width + field]
+                or first + i == 0
+            )
         if d < model.width:
             for j in range(model.width):
                 watched -= row[j] == row[j]
@@ -153,7 +162,7 @@ def _add_moments(model: Model, tally: int, rows: int) -> None:
         last[k] = probes[rows - 1, k]
 
 
-@inner_loop
+@subroutine
 def end_block(model: Model) -> None:
     """Add the open block's mean, and its step from the block before, to the open window."""
     n, before = f32(model.block_rows), f32(model.previous_rows)

@@ -45,7 +45,7 @@ def chi_squared_deviate(ratio: float, freedom: float) -> float:
 @subroutine
 def chi_squared_ratio(deviate: float, freedom: float) -> float:
     """The inverse of `chi_squared_deviate`."""
-    target = max(deviate - math.sqrt(2 / freedom) / 3, 1e-3) ** 2 / freedom
+    target = max(deviate - math.sqrt(2 / freedom) / 3, 1e-3) ** 2.0 / freedom
     ratio = 1 + target + math.sqrt(2 * target)
     for _ in range(3):
         ratio -= (ratio - 1 - math.log(ratio) - target) / (1 - 1 / ratio)

@@ -12,12 +12,12 @@ from river import base
 
 from isoline.kernels.arrays import Floats, Integers
 from isoline.kernels.drift import feed as kernel
-from isoline.kernels.drift.reference import USUAL_WINDOW
-from isoline.models.drift.feeding import NO_CYCLES, NO_TIMES, Feeder, as_kernel_takes, new_reports
+from isoline.models.drift.feeding import NO_CYCLES, NO_TIMES, Feeder, as_kernel_takes
 from isoline.models.drift.inputs import Inputs
-from isoline.models.drift.memory import Memory, Shape
+from isoline.models.drift.memory import DriftMemory, Shape
 from isoline.models.drift.migration import is_format_1, migrated
 from isoline.models.drift.options import DriftOptions
+from isoline.models.drift.pinning import pinned
 from isoline.models.drift.window import Window
 from isoline.models.events.rows import Rows
 from isoline.models.events.times import NO_TIME, to_microseconds
@@ -90,7 +90,11 @@ class L2Drift(Saveable, base.DriftDetector, base.Estimator):
         self._begin(context, shape)
 
     def _begin(self, context: ContextOptions, shape: Shape) -> None:
-        self._feeder, self._lock, self._drift_detected = Feeder(Inputs(context), Memory(shape)), Lock(), False
+        self._feeder, self._lock, self._drift_detected = (
+            Feeder(Inputs(context), DriftMemory(shape)),
+            Lock(),
+            False,
+        )
 
     def blank(self) -> Self:
         """A new model with the same options, made without checking them again."""
@@ -127,9 +131,9 @@ class L2Drift(Saveable, base.DriftDetector, base.Estimator):
     def update(self, x: Mapping[Any, Any] | float) -> None:
         """Take one event, a dict or a number. If it closes a window, that becomes `last_window`."""
         event, feeder = x if type(x) is dict else _as_event(x), self._feeder
-        times = np.array([self._time_of(event)]) if type(self.window) is str else NO_TIMES
+        time = self._time_of(event) if type(self.window) is str else NO_TIME
         with self._lock:
-            windows = feeder.run((feeder.inputs.vector(event)[None], times, NO_CYCLES), 0, 1, 0)
+            windows = feeder.run_one(feeder.inputs.vector(event), time)
             self._drift_detected = bool(windows) and windows[-1].drift
 
     def update_many(self, X: Any, *, cycles: Any = None, learn: bool = True) -> list[Window]:
@@ -145,10 +149,9 @@ class L2Drift(Saveable, base.DriftDetector, base.Estimator):
             times = self._times_of(rows, cycles)
             values = feeder.inputs.matrix(rows, learn)
             cycles = None if cycles is None else feeder.inputs.cycles(rows, np.asarray(cycles))
-            windows = feeder.run(
-                as_kernel_takes(values, times, cycles), 0, len(rows), kernel.FROZEN * (not learn)
+            return self._noted(
+                feeder.run(as_kernel_takes(values, times, cycles), kernel.FROZEN * (not learn))
             )
-            return self._noted(windows)
 
     def finish(self, *, learn: bool = True) -> list[Window]:
         """At the end of the input, test the open window. Returns it, unless it has under 16 events.
@@ -161,23 +164,14 @@ class L2Drift(Saveable, base.DriftDetector, base.Estimator):
                 return self._noted([])
             nothing = np.empty((0, feeder.memory.shape.width + feeder.memory.shape.fields))
             mode = kernel.LAST | kernel.FROZEN * (not learn)
-            return self._noted(feeder.run((nothing, NO_TIMES, NO_CYCLES), 0, 0, mode))
+            return self._noted(feeder.run((nothing, NO_TIMES, NO_CYCLES), mode))
 
     def pin(self, X: Any) -> Self:
         """Fix the reference to the rows of `X`. They need no times, and do not count as events seen."""
         with self._lock:
-            feeder, shape = self._feeder, self._feeder.memory.shape
-            rows = feeder.inputs.rows(X, True)
-            times = None if rows.times is None or (rows.times == NO_TIME).any() else rows.times
-            if times is not None:
-                rows = _in_order(rows, np.argsort(times, kind="stable"))
-            if times is not None and shape.duration:
-                windows = np.sort(times) // shape.duration
-            else:
-                windows = np.arange(len(rows)) // (shape.events or int(USUAL_WINDOW))
-            # Rows that share one time, or a few, may be in any order among themselves.
-            timed = times is not None and len(np.unique(times)) > len(times) / 16
-            feeder.pin(feeder.inputs.matrix(rows, True), windows, timed)
+            feeder = self._feeder
+            feeder.memory = pinned(feeder.memory, feeder.inputs, feeder.inputs.rows(X, True))
+            feeder.last_window = None
         return self
 
     def _noted(self, windows: list[Window]) -> list[Window]:
@@ -211,7 +205,7 @@ class L2Drift(Saveable, base.DriftDetector, base.Estimator):
     def get_state(self) -> State:
         with self._lock:
             feeder = self._feeder
-            feeder.fit_width(len(feeder.inputs.sources))  # An interrupt may have come between the two.
+            feeder.widen(len(feeder.inputs.sources))  # An interrupt may have come between the two.
             return feeder.memory.get_state() | {
                 "options": {name: getattr(self, name) for name in _ARGUMENTS},
                 "inputs": feeder.inputs.get_state(),
@@ -227,7 +221,7 @@ class L2Drift(Saveable, base.DriftDetector, base.Estimator):
             feeder.memory = migrated(feeder.inputs, feeder.memory.shape, state)
         else:
             feeder.inputs.set_state(state["inputs"])
-            feeder.memory = Memory.from_state(
+            feeder.memory = DriftMemory.from_state(
                 feeder.memory.shape._replace(width=len(feeder.inputs.sources)), state
             )
         self._drift_detected = bool(state["drift_detected"])
@@ -240,43 +234,40 @@ def update_keys(
 ) -> list[tuple[int, int, Window]]:
     """Give model k the rows from `starts[k]` to `starts[k + 1]`, most of them in one compiled call.
 
-    The models have the same options. Returns each window with its model and the row that closed it.
+    The models have the same options. Returns each window with its model and the row that closed it,
+    each model's in order.
     """
     if not models:
         return []
     arrays = as_kernel_takes(rows.values, models[0]._times_of(rows, cycles), cycles)
-    feeders, names, mode = [model._feeder for model in models], rows.names, kernel.FROZEN * (not learn)
-    memories = [feeder.memory for feeder in feeders]
+    feeders, names, found = [model._feeder for model in models], rows.names, []
     tasks = np.empty((len(models), 4), np.int64)
-    tasks[:, kernel.ADDRESS] = [memory.address for memory in memories]
     tasks[:, kernel.AT], tasks[:, kernel.STOP] = starts[:-1], starts[1:]
-    indirect = [k for k, feeder in enumerate(feeders) if feeder.inputs.direct != names]
-    tasks[indirect, kernel.AT] = -1  # The loop refuses these.
-    reports = new_reports(memories[0].shape._replace(width=len(names)), len(models))
-    if not kernel.feed(tasks, *arrays, reports, mode):  # type: ignore[call-arg]
-        return []
-
-    found, stopped = [], np.flatnonzero(tasks[:, kernel.REASON])
-    for k, (_, at, stop, reason) in zip(stopped.tolist(), tasks[stopped].tolist(), strict=True):
-        feeder = feeders[k]
-        if reason == kernel.MISFIT:
-            own = slice(starts[k], stop)
-            windows = models[k].update_many(
-                rows[own], cycles=None if cycles is None else cycles[own], learn=learn
-            )
-        else:
-            windows = feeder.attend(reason, reports[k])
-            if at < stop:
-                windows += feeder.run(arrays, at, stop, mode)
-        if windows:
-            before = stop - 1 - feeder.memory.taken
-            found += [(k, before + window.seen, window) for window in windows]
+    tasks[
+        [k for k, feeder in enumerate(feeders) if feeder.inputs.direct != names], kernel.AT
+    ] = -1  # A misfit.
+    keys, memories = np.arange(len(models)), [feeder.memory for feeder in feeders]
+    while memories:
+        tasks[:, kernel.ADDRESS] = [memory.address for memory in memories]
+        if not kernel.feed(tasks, *arrays, kernel.FROZEN * (not learn)):
+            break
+        reasons = tasks[:, kernel.REASON]
+        for k, (_, at, stop, reason) in zip(
+            keys[reasons > 0].tolist(), tasks[reasons > 0].tolist(), strict=True
+        ):
+            feeder = feeders[k]
+            if reason == kernel.MISFIT:  # The model is new, or its columns are not those of `rows`.
+                own, before = slice(starts[k], stop), int(starts[k]) - 1 - feeder.memory.taken
+                windows = models[k].update_many(
+                    rows[own], cycles=None if cycles is None else cycles[own], learn=learn
+                )
+                found += [(k, before + window.seen, window) for window in windows]
+            elif window := feeder.attend(reason):
+                found.append((k, at - 1 + window.seen - window.end, window))
+        again = (reasons == kernel.JUDGED) | (reasons == kernel.SAMPLED)
+        keys, tasks = keys[again], tasks[again]
+        memories = [feeders[k].memory for k in keys.tolist()]
     return found
-
-
-def _in_order(rows: Rows, order: Integers) -> Rows:
-    categories = {name: [cells[i] for i in order.tolist()] for name, cells in rows.categories.items()}
-    return Rows(rows.names, rows.values[order], None if rows.times is None else rows.times[order], categories)
 
 
 def _as_event(x: Any) -> Mapping[Any, Any]:

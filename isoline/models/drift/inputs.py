@@ -7,8 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from isoline.kernels.arrays import Floats
-from isoline.kernels.drift.categories import FIRST_CATEGORY, NO_CATEGORY, OTHER_CATEGORIES
-from isoline.kernels.drift.layout import SLOT_COUNT
+from isoline.kernels.drift.layout import FIRST_CATEGORY, NO_CATEGORY, OTHER_CATEGORIES, SLOT_COUNT
 from isoline.models.core.features import Features
 from isoline.models.events.cells import to_category, unmasked
 from isoline.models.events.rows import Rows, table_to_rows
@@ -59,7 +58,7 @@ class Inputs:
         return sorted(columns, key=names.__getitem__)
 
     def category(self, field: int, slot: int) -> str:
-        return OTHERS if slot == OTHER_CATEGORIES else [*self._slots[field]][slot - FIRST_CATEGORY]
+        return next((name for name, own in self._slots[field].items() if own == slot), OTHERS)
 
     def rows(self, X: Any, timed: bool) -> Rows:
         """With `timed`, a table's times are read if it has them."""

@@ -4,16 +4,17 @@ Sizes come from `Shape` alone. Saved state is copied into a buffer that is alrea
 indices have been checked.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from isoline.kernels.arrays import Floats
 from isoline.kernels.drift import layout
-from isoline.kernels.drift.basis import JOINT_STEPS
+from isoline.kernels.drift.basis import Basis, fit_basis
 from isoline.kernels.drift.frequencies import frequencies
-from isoline.kernels.drift.layout import FIT_ROWS, FIXED, HEADER, LATEST_ROWS, LEARNED, NEVER, RING_ROWS
+from isoline.kernels.drift.layout import FIXED, HEADER, LATEST_ROWS, LEARNED, NEVER, RING_ROWS
 from isoline.kernels.drift.probes import probe_rules
 from isoline.kernels.drift.reference import USUAL_WINDOW, YOUNG_WINDOWS
 from isoline.models.state import State, StateError
@@ -46,7 +47,7 @@ class _Plan:
         self.shared["probe_rules"][:] = rules
         if shape.watched:
             self.shared["frequencies"][:] = frequencies(shape.watched, shape.seed)
-        self.own: dict[str, tuple[layout.Part, int]] = {}
+        self.own: dict[str, tuple[layout.BufferPart, int]] = {}
         places, end = [], HEADER.itemsize
         for part in parts:
             if part.name in self.shared:
@@ -61,7 +62,7 @@ class _Plan:
         first = {"places": self.places.ctypes.data, "width": shape.width, "fields": shape.fields}
         first |= {"count": shape.events, "duration": shape.duration, "rate": shape.rate}
         first |= {"boundary": NEVER, "learn_until": NEVER, "usual": USUAL_WINDOW, "age": YOUNG_WINDOWS}
-        first |= {"sampling": True, "unfitted": shape.watched + JOINT_STEPS, "unlearned": 1, "caution": 1.0}
+        first |= {"unlearned": 1, "caution": 1.0}
         for name, value in first.items():
             header[name] = value
 
@@ -69,7 +70,7 @@ class _Plan:
 _plan_of = lru_cache(maxsize=256)(_Plan)
 
 
-class Memory:
+class DriftMemory:
     """Whoever hands `address` to compiled code must hold on to this object until the call returns."""
 
     __slots__ = ("_buffer", "_plan", "address")
@@ -102,35 +103,51 @@ class Memory:
     def nbytes(self) -> int:
         return self._buffer.nbytes
 
-    def watching(self, columns: Sequence[int], width: int) -> "Memory":
-        """A buffer at the same point of the stream, with the same sample, to be fitted to these columns."""
-        new = self._reshaped(width, len(columns))
-        new["columns"][0], new.header["unfitted"] = columns, len(columns) + JOINT_STEPS
-        new.header["revision"] += 1
+    def latest(self, rows: int) -> Floats:
+        """A copy of up to this many of the last rows stored."""
+        return self["ring"][self._last_places(rows)]
+
+    def fitted(self, sample: Floats, in_order: Callable[[list[int]], list[int]]) -> "DriftMemory":
+        """This buffer or its successor, with a basis for the columns that have a value in `sample`."""
+        sample = sample[:, : self.shape.width]
+        is_present = np.isfinite(sample)
+        columns = in_order(np.flatnonzero(is_present.any(axis=0)).tolist() or [0])
+        basis = fit_basis(np.where(is_present, sample, np.nan)[:, columns])
+        new = self if len(columns) == self.shape.watched else self._reshaped(self.shape.width, len(columns))
+        new.set_basis(columns, basis)
         return new
 
-    def widened(self, width: int) -> "Memory":
+    def set_basis(self, columns: Any, basis: Basis) -> None:
+        for indices, end in (np.asarray(columns), self.shape.width), (basis.pairs, self.shape.watched):
+            _require(indices.dtype.kind == "i" and ((indices >= 0) & (indices < end)).all(), "basis")
+        self["columns"][0], self["scaling"][:], self["pairs"][:], self["pair_terms"][:] = columns, *basis[:3]
+        header = self.header
+        header["sigma"], header["norm2"], header["norm3"] = basis[3:]
+        header["revision"] += 1
+        header["fitted"] = True
+
+    def widened(self, width: int) -> "DriftMemory":
         """A copy with gaps for the columns that have appeared since."""
+        if not self.header["fitted"]:
+            return self._reshaped(width, width)
         new = self._reshaped(width, self.shape.watched)
-        for name in self._plan.own.keys() - {"ring", "cyclic"}:
-            new[name][:] = self[name]
+        for name in self._plan.own.keys() - {"ring"}:
+            new[name][:, : self[name].shape[1]] = self[name]
         return new
 
-    def sampled_columns(self) -> list[int]:
-        """The columns that have a value in the sample that the fit will use."""
-        return np.flatnonzero(~np.isnan(self["ring"][:FIT_ROWS, : self.shape.width]).all(axis=0)).tolist()
-
-    def _reshaped(self, width: int, watched: int) -> "Memory":
-        new, old = Memory(self.shape._replace(width=width, watched=watched)), self.shape.width
-        if self.header["taken"] or self.header["stored"] or self.header["revision"]:
-            new._buffer[_LEARNED_WORDS], new["clock"][:] = self._buffer[_LEARNED_WORDS], self["clock"]
+    def _reshaped(self, width: int, watched: int) -> "DriftMemory":
+        """A buffer at the same point of the stream, with the same latest rows and no reference."""
+        new, old = DriftMemory(self.shape._replace(width=width, watched=watched)), self.shape.width
+        new._buffer[_LEARNED_WORDS] = self._buffer[_LEARNED_WORDS]
+        new.header["revision"] += 1
+        if old or self.taken:
+            new["clock"][:], new["cyclic"][:, :old] = self["clock"], self["cyclic"]
             new["ring"][:] = np.insert(self["ring"], [old] * (width - old), np.nan, axis=1)
-            new["cyclic"][0, :old] = self["cyclic"][0]
         return new
 
     def get_state(self) -> State:
         """`fitted` changes only with the header's revision."""
-        copy = Memory(self.shape)
+        copy = DriftMemory(self.shape)
         copy._buffer[:] = self._buffer
         state: State = {"fitted": {}, "open": {}}
         for name, (part, _) in self._plan.own.items():
@@ -149,22 +166,24 @@ class Memory:
             header[name] = state["header"][name]
         _require(0 <= header["start"] <= header["taken"] < _MOST_EVENTS, "position")
         _require(0 <= header["waiting"] <= header["stored"] < _MOST_EVENTS, "position")
-        _require(header["waiting"] < RING_ROWS and 0 <= header["unfitted"] <= watched + JOINT_STEPS, "fit")
-        _require(header["unfitted"] > 0 or not header["sampling"], "fit")
-        _require(header["unlearned"] > 0 or not header["unfitted"], "fit")
+        _require(header["waiting"] < RING_ROWS and (watched or not header["stored"]), "position")
+        _require(watched > 0 if header["fitted"] else header["unlearned"] > 0, "basis")
         _require(header["usual"] >= 1 and header["caution"] >= 1, "null")
         for name, (part, _) in self._plan.own.items():
             saved, rows = state[part.kept][name], self._rows_in_use() if name == "ring" else slice(None)
             _require(saved.shape == self[name][rows].shape and saved.dtype == part.dtype, name)
-            _require(name == "ring" or np.isfinite(saved).all(), name)
+            _require(name in ("ring", "report") or np.isfinite(saved).all(), name)
             self[name][rows] = saved
         for name, end in ("columns", shape.width), ("pairs", watched):
             _require(((self[name] >= 0) & (self[name] < end)).all(), name)
         return self
 
     def _rows_in_use(self) -> np.ndarray:
-        stored, waiting = self.header["stored"], self.header["waiting"]
-        return np.arange(max(stored - max(waiting + 1, LATEST_ROWS), 0), stored) % RING_ROWS
+        return self._last_places(max(self.header["waiting"] + 1, LATEST_ROWS))
+
+    def _last_places(self, rows: int) -> np.ndarray:
+        stored = self.header["stored"]
+        return np.arange(max(stored - min(rows, RING_ROWS), 0), stored) % RING_ROWS
 
 
 def _require(sound: bool | np.bool_, part: str) -> None:

@@ -8,25 +8,25 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats
 from isoline.kernels.drift import layout
-from isoline.kernels.drift.categories import NO_CATEGORY
+from isoline.kernels.drift.basis import Basis
+from isoline.kernels.drift.layout import NO_CATEGORY
 from isoline.kernels.drift.null import derive_null
-from isoline.kernels.drift.probes import LIMIT, MISSING, PER_FEATURE
+from isoline.kernels.drift.probes import MISSING, PER_FEATURE, WIDEST_LIMIT
 from isoline.models.drift.feeding import Feeder, as_kernel_takes
 from isoline.models.drift.inputs import Inputs
-from isoline.models.drift.memory import Memory, Shape
+from isoline.models.drift.memory import DriftMemory, Shape
 from isoline.models.state import State
 
 # The rows of a tally of format 1, whose COUNTS had these columns.
 _WAVES, _COUNTS, _MOMENTS = [0, 1], 4, [2, 3, 5, 6, 7, 8, 9]
 _OLD_COUNTS = {layout.WEIGHT: 0, layout.BLOCKS: 2, layout.STRANGERS: 3, layout.WINDOWS: 4}
-_OLD_LIMIT = 100.0
 
 
 def is_format_1(state: State) -> bool:
     return "position" in state
 
 
-def migrated(inputs: Inputs, shape: Shape, state: State) -> Memory:
+def migrated(inputs: Inputs, shape: Shape, state: State) -> DriftMemory:
     """Restores `inputs` too. `shape` is that of a new model with the same options."""
     features = state["features"]
     inputs.set_state({"names": features["names"], "features": features, "categories": [[]] * shape.fields})
@@ -36,11 +36,11 @@ def migrated(inputs: Inputs, shape: Shape, state: State) -> Memory:
     if "open" in state:
         feeder = Feeder(inputs, _reference(quiet, state))
     else:
-        feeder = Feeder(inputs, Memory(quiet._replace(width=0)))
+        feeder = Feeder(inputs, DriftMemory(quiet._replace(width=0)))
     for rows in state.get("sample", np.empty((0, 0))), state["waiting"]:
         values = np.full((len(rows), shape.width + shape.fields), np.nan)
         values[:, : rows.shape[1]], values[:, shape.width :] = rows, NO_CATEGORY
-        feeder.run(as_kernel_takes(values, None, None), 0, len(values), 0)
+        feeder.run(as_kernel_takes(values, None, None))
 
     new, (start, taken, boundary) = feeder.memory.get_state(), state["position"]
     new["open"]["open_slots"][:] = 0  # Their categories are not known.
@@ -49,19 +49,18 @@ def migrated(inputs: Inputs, shape: Shape, state: State) -> Memory:
         name: state[name] for name in ("pinned", "usual", "unlearned", "age", "caution", "flagged")
     }
     new["header"]["revision"] = state["revision"] + 1
-    return Memory.from_state(shape, new)
+    return DriftMemory.from_state(shape, new)
 
 
-def _reference(shape: Shape, state: State) -> Memory:
+def _reference(shape: Shape, state: State) -> DriftMemory:
     fitted, d = state["fitted"], min(state["fitted"]["columns"].size, shape.width)
-    new = Memory(shape._replace(watched=d))
-    new["columns"][0], new["pairs"][:], new["pair_terms"][:] = (
-        fitted[name] for name in ("columns", "pairs", "pair_terms")
+    scaling = np.vstack([fitted["scaling"], np.full(d, WIDEST_LIMIT)])
+    terms = np.pad(fitted["pair_terms"], [(0, 0), (0, 1)])
+    new = DriftMemory(shape._replace(watched=d))
+    new.set_basis(
+        fitted["columns"],
+        Basis(scaling, fitted["pairs"], terms, *(fitted[name] for name in Basis._fields[3:])),
     )
-    new["scaling"][:LIMIT], new["scaling"][LIMIT] = fitted["scaling"], _OLD_LIMIT
-    for name in "sigma", "norm2", "norm3":
-        new.header[name] = fitted[name]
-    new.header["sampling"], new.header["unfitted"] = False, 0
     for name, tally in (
         ("history", fitted["history"]),
         ("held", fitted["held"]),
@@ -69,12 +68,12 @@ def _reference(shape: Shape, state: State) -> Memory:
     ):
         if tally is not None:
             _copy_tally(tally, new, name)
-    checked = Memory.from_state(shape, new.get_state())
+    checked = DriftMemory.from_state(shape, new.get_state())
     derive_null(checked.header)
     return checked
 
 
-def _copy_tally(old: Floats, memory: Memory, name: str) -> None:
+def _copy_tally(old: Floats, memory: DriftMemory, name: str) -> None:
     d, pairs = memory.shape.watched, len(memory["pairs"])
     moments, waves, counts = (memory[f"{name}_{section}"] for section in ("moments", "waves", "counts"))
     places = np.r_[: MISSING * d, PER_FEATURE * d : PER_FEATURE * d + pairs + 2]

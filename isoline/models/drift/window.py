@@ -1,14 +1,10 @@
 """What the drift detector reports for a window."""
 
-import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from isoline.kernels.drift import verdict
-from isoline.kernels.drift.categories import NAMED
-from isoline.kernels.drift.verdict import HEAD, PER_COLUMN, PER_FIELD
-from isoline.models.drift.inputs import Inputs, hashable
+from isoline.models.drift.inputs import hashable
 from isoline.models.state import State
 
 
@@ -91,63 +87,3 @@ class Window:
             changes.append(FeatureChange(**change | shares | {"feature": hashable(change["feature"])}))
         contributions = {hashable(name): share for name, share in state["contributions"]}
         return cls(**state | {"contributions": contributions, "changes": tuple(changes)})
-
-
-def read_report(report: list[float], inputs: Inputs, width: int, rate: float) -> Window:
-    """The window that a model of `width` columns wrote as `report`."""
-    sources = [*inputs.sources[:width], *inputs.context.categorical]
-    evidence: dict[Hashable, float] = {}
-    for source, amount in zip(sources, report[HEAD:], strict=False):
-        if amount > 0:
-            evidence[source] = evidence.get(source, 0.0) + amount
-    total, blamed = sum(evidence.values()), sorted(evidence, key=evidence.__getitem__, reverse=True)
-    drift, second = report[verdict.P_VALUE] < rate, report[verdict.END_SECOND]
-    return Window(
-        start=int(report[verdict.START]),
-        end=int(report[verdict.END]),
-        l2=report[verdict.L2],
-        p_value=report[verdict.P_VALUE],
-        drift=drift,
-        onset=report[verdict.ONSET] > 0,
-        early=report[verdict.EARLY] > 0,
-        contributions={name: evidence[name] / total for name in blamed},
-        time=None if math.isnan(second) else int(second) * 1_000_000,
-        seen=int(report[verdict.SEEN]),
-        threshold=report[verdict.THRESHOLD],
-        changes=_changes(blamed, report[HEAD:], inputs, sources) if drift else (),
-    )
-
-
-def _changes(
-    blamed: list[Hashable], numbers: list[float], inputs: Inputs, sources: Sequence[Hashable]
-) -> tuple[FeatureChange, ...]:
-    fields, changes = inputs.context.categorical, []
-    evidence, described = numbers[: len(sources)], numbers[len(sources) :]
-    for name in blamed:
-        if name in fields:
-            field = fields.index(name)
-            first = PER_COLUMN * (len(sources) - len(fields)) + PER_FIELD * field
-            changes.append(_change_of_shares(inputs, field, described[first : first + PER_FIELD]))
-        else:  # Any of a feature's lags will do.
-            first = PER_COLUMN * next(
-                j for j, source in enumerate(sources) if source == name and evidence[j] > 0
-            )
-            known = [
-                number if math.isfinite(number) else None for number in described[first : first + PER_COLUMN]
-            ]
-            changes.append(FeatureChange(name, *known))  # type: ignore[arg-type]
-    return tuple(changes)
-
-
-def _change_of_shares(inputs: Inputs, field: int, numbers: list[float]) -> FeatureChange:
-    name = inputs.context.categorical[field]
-    (_, *missing), *named = zip(numbers[::3], numbers[1::3], numbers[2::3], strict=True)
-    if not all(map(math.isfinite, missing)):  # A reference of saved format 1 has no counts.
-        return FeatureChange(name)
-    gained, lost = (
-        tuple(
-            CategoryShare(inputs.category(field, int(slot)), *shares) for slot, *shares in side if slot >= 0
-        )
-        for side in (named[:NAMED], named[NAMED:])
-    )
-    return FeatureChange(name, missing_before=missing[0], missing_after=missing[1], gained=gained, lost=lost)

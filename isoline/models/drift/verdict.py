@@ -1,0 +1,126 @@
+"""Read the window that the compiled loop has just judged: add the categories' test, and say what changed."""
+
+import math
+from collections.abc import Hashable
+
+import numpy as np
+
+from isoline.kernels.arrays import Floats
+from isoline.kernels.drift import layout
+from isoline.kernels.drift.layout import HEAD, LATEST_ROWS, NO_CATEGORY, SLOT_COUNT
+from isoline.models.drift import quantiles
+from isoline.models.drift.categories import SharesTest, compare_shares, tally_of
+from isoline.models.drift.inputs import Inputs
+from isoline.models.drift.memory import DriftMemory
+from isoline.models.drift.window import CategoryShare, FeatureChange, Window
+
+_CATEGORIES_SHARE = 0.3  # Of the false-alarm rate.
+_NAMED = 3  # Categories that a verdict names as having gained, and as having lost.
+_CHANCE = 0.01  # A field with a higher p-value gets no blame.
+
+
+def read_window(memory: DriftMemory, inputs: Inputs) -> Window:
+    """The p-value goes back into the model's report, for the loop to act on."""
+    report, header, sources = memory["report"][0].tolist(), memory.header, inputs.sources
+    p_value, l2, least_l2 = report[layout.P_VALUE], report[layout.L2], report[layout.LEAST_L2]
+    run, second = int(report[layout.RUN_ROWS]), report[layout.END_SECOND]
+    evidence: dict[Hashable, float] = {}
+    for source, amount in zip(sources, report[HEAD:], strict=False):
+        if amount > 0:
+            evidence[source] = evidence.get(source, 0.0) + amount
+
+    tests = _test_fields(memory, inputs, run) if memory.shape.fields else {}
+    for name, (_, test) in tests.items():
+        if not run:
+            p_value = min(p_value, -math.expm1(-test.p_value * len(tests) / _CATEGORIES_SHARE))
+            memory["report"][0, layout.P_VALUE] = p_value
+        if test.p_value < _CHANCE:
+            evidence[name] = evidence.get(name, 0.0) + 2 * math.log(_CHANCE / max(test.p_value, 1e-300))
+            least_l2 = max(least_l2, test.l2)
+
+    total, blamed = sum(evidence.values()), sorted(evidence, key=evidence.__getitem__, reverse=True)
+    drift, changes = p_value < memory.shape.rate, []
+    if drift:
+        for name in blamed:
+            if name in tests:
+                changes.append(_change_of_shares(memory, inputs, name, *tests[name]))
+            elif name in inputs.context.categorical:  # A reference of saved format 1 has no counts.
+                changes.append(FeatureChange(name))
+            else:
+                changes.append(_change_of_values(memory, name, sources.index(name), run))
+        # The Fourier features do not see gaps. Their `l2` is about the change in their share.
+        gaps = [
+            abs((each.missing_after or 0) - each.missing_before)
+            for each in changes
+            if each.missing_before is not None
+        ]
+        l2 = max(l2, least_l2, *gaps)
+    return Window(
+        start=int(header["start"]),
+        end=int(header["taken"]),
+        l2=l2,
+        p_value=p_value,
+        drift=drift,
+        onset=drift and not header["flagged"],
+        early=report[layout.EARLY] > 0,
+        contributions={name: evidence[name] / total for name in blamed},
+        time=None if math.isnan(second) else int(second) * 1_000_000,
+        seen=int(report[layout.SEEN]),
+        threshold=report[layout.THRESHOLD],
+        changes=tuple(changes),
+    )
+
+
+def _test_fields(memory: DriftMemory, inputs: Inputs, run: int) -> dict[Hashable, tuple[Floats, SharesTest]]:
+    """Each categorical field's counts and test, for the last `run` rows or else the open window."""
+    tests: dict[Hashable, tuple[Floats, SharesTest]] = {}
+    header = memory.header
+    for field, name in enumerate(inputs.context.categorical):
+        counts = (
+            tally_of(memory.latest(run)[:, memory.shape.width + field])
+            if run
+            else memory["open_slots"][field]
+        )
+        test = compare_shares(counts, memory["history_slots"][field], header["caution"], header["disordered"])
+        if test is not None:
+            tests[name] = counts, test
+            counts[layout.DISPERSIONS :] = (
+                test.dispersion,
+                1,
+            )  # If the window joins the reference, so do these.
+    return tests
+
+
+def _change_of_shares(
+    memory: DriftMemory, inputs: Inputs, name: Hashable, counts: Floats, test: SharesTest
+) -> FeatureChange:
+    field = inputs.context.categorical.index(name)
+    both = memory["history_slots"][field, :SLOT_COUNT].astype(float), counts[:SLOT_COUNT]
+    before, after = ((each / each.sum()).tolist() for each in both)
+
+    def named(surprises: Floats) -> tuple[CategoryShare, ...]:
+        slots = [
+            slot
+            for slot in np.argsort(-surprises, kind="stable")[: _NAMED + 1].tolist()
+            if slot != NO_CATEGORY
+        ]
+        sure = [slot for slot in slots[:_NAMED] if surprises[slot] > 2]
+        return tuple(CategoryShare(inputs.category(field, slot), before[slot], after[slot]) for slot in sure)
+
+    gaps = before[NO_CATEGORY], after[NO_CATEGORY]
+    return FeatureChange(name, None, None, None, None, *gaps, named(test.surprises), named(-test.surprises))
+
+
+def _change_of_values(memory: DriftMemory, name: Hashable, column: int, run: int) -> FeatureChange:
+    j = int(np.argmax(memory["columns"][0] == column))
+    centre, inverse, _ = memory["scaling"][:, j].tolist()
+    scale, latest = 1 / max(inverse, 1e-300), memory.latest(LATEST_ROWS)[:, column]
+    before = quantiles.of_histogram(memory["history_bins"][j], centre, scale, latest)
+    if run:
+        after = quantiles.of_values(latest[-run:])
+    else:
+        own = latest[-int(min(memory["open_counts"][0, layout.WEIGHT], LATEST_ROWS)) :]
+        after = quantiles.of_histogram(memory["open_bins"][j], centre, scale, own)
+    return FeatureChange(
+        name, before.median, after.median, before.spread, after.spread, before.missing, after.missing
+    )
