@@ -85,4 +85,4 @@ class OutlierDetector(OutlierMixin, BaseEstimator):
         return validate_data(self, X, reset=reset, **checks)
 
     def _scores(self, rows: Floats) -> Floats:
-        return -self.detector_.score_many(rows)
+        return -self.detector_.score_each(rows)

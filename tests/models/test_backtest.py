@@ -35,7 +35,6 @@ def trial(key, *pages, weeks=1):
     return {"key": key, "span": [0, weeks * WEEK], "pages": pages, "silences": [], "faults": []}
 
 
-@pytest.mark.xfail(reason="scores still depend on the alarm rate")
 def test_each_rate_has_the_pages_of_a_run_at_that_rate():
     spec = BacktestSpec(time="t", label="bad", drift=None)
     [found] = trials_of(spec, history())

@@ -84,7 +84,7 @@ def test_a_saved_monitor_goes_on_as_the_original_would(cut):
     assert_same_records(found, plain_records(events, **SPEC))
 
 
-@pytest.mark.parametrize("field", ["progress", "names", "key", "drift_start", "kept"])
+@pytest.mark.parametrize("field", ["progress", "names", "key", "drift_start", "incident", "kept"])
 @pytest.mark.parametrize("value", [b"x", -1, [[1]], {"n": 1}])
 def test_altered_state_is_refused(field, value):
     monitor = StreamMonitor(**SPEC)

@@ -22,7 +22,7 @@ from isoline.models.monitor.spec import MonitorSpec
 from isoline.models.options import WARM_UP
 from isoline.models.state import State
 
-MOST_WAITING = min(WARM_UP, 16) - 1  # Neither model answers before its 16th event.
+MOST_WAITING = WARM_UP - 1  # Neither model says anything about so few events.
 _WAITING_BYTES = 550
 _SHARED_CONTEXT = ("seasonality", "timezone", "categorical")
 

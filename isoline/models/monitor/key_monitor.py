@@ -1,14 +1,20 @@
 """The monitor of one key: its events in; scores, alarms, incidents, drift and fits out."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from operator import itemgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from isoline.kernels.arrays import Flags, Floats, Integers
+from isoline.kernels.arrays import Integers
 from isoline.models.detector.estimator import LevelSetDetector
 from isoline.models.drift.estimator import L2Drift
 from isoline.models.events.blocks import Block
+from isoline.models.frames import cause_record
 from isoline.models.monitor import routing, steps
 from isoline.models.monitor.backtest import BacktestSpec
 from isoline.models.monitor.coverage import Coverage
@@ -20,7 +26,17 @@ from isoline.models.monitor.silence import Silence, SilenceProcessor
 from isoline.models.monitor.spec import MonitorSpec
 from isoline.models.monitor.trial import Trial
 from isoline.models.options import DetectorOptions
+from isoline.models.results import Scores
 from isoline.models.state import State
+
+
+@dataclass(slots=True)
+class _News:
+    """What a key's incident tracker has yet to hear."""
+
+    alarms: list[Record] = field(default_factory=list)
+    urgencies: list[float] = field(default_factory=list)
+    accepted: list[int] = field(default_factory=list)
 
 
 class KeyMonitor(SilenceProcessor):
@@ -121,26 +137,48 @@ class KeyMonitor(SilenceProcessor):
     def _answer(
         cls, processors: Sequence[Self], group: routing.KeyGroup, table: EventTable, output: Output
     ) -> None:
-        first = len(output.records["alarms"])
-        codes = group.codes.tolist()
-        own = processors if len(codes) == len(processors) else [processors[code] for code in codes]
-        steps.run_models([each._models for each in own], group, table, output)
-        alarms: dict[int, list[Record]] = {k: [] for k, each in enumerate(own) if each._tracker is not None}
-        places = group.codes.searchsorted(table.codes[output.rows["alarms"][first:]]).tolist()
-        for k, alarm in zip(places, output.records["alarms"][first:], strict=True):
-            alarms.setdefault(k, []).append(alarm)
-        for k, own_alarms in alarms.items():
-            key, end = own[k], group.starts[k + 1]
-            rows = group.places[group.starts[k] : end]
-            for n, record in key._track(
-                own_alarms, table.n[rows], table.urgencies[rows], table.accepted[rows]
+        if processors[0].keeps_bands and table.bands is None and processors[0].spec.detector is not None:
+            table.bands = np.full((3, *table.block.rows.values.shape), np.nan)
+        models = [each._models for each in group.among(processors)]
+        for part, scores in steps.run_models(models, group, table, output):
+            cls._follow_alarms(part.among(processors), part, scores, table, output)
+            for trial, rows in cls._trials(processors, part):
+                trial.add_scores(table, part.places[rows], scores, rows)
+        for trial, rows in cls._trials(processors, group):
+            trial.add_events(table, group.places[rows])
+
+    @classmethod
+    def _follow_alarms(
+        cls, own: Sequence[Self], group: routing.KeyGroup, scores: Scores, table: EventTable, output: Output
+    ) -> None:
+        """Add the alarms, and the incidents that they open or close. Quiet keys cost nothing."""
+        rows = np.flatnonzero(scores.alarm)
+        news = defaultdict(_News, {k: _News() for k, key in enumerate(own) if key._tracker is not None})
+        alarms = table.to_records(group.places[rows]) if len(rows) else []
+        for k, row, alarm in zip(group.keys_of(rows).tolist(), rows.tolist(), alarms, strict=True):
+            alarm["causes"] = [*map(cause_record, scores.explanations[row])]
+            output.add("alarms", int(group.places[row]), alarm)
+            news[k].alarms.append(alarm)
+            news[k].urgencies.append(float(scores.urgencies[row]))
+        if not news:
+            return
+        n, accepted = table.n[group.places], np.flatnonzero(scores.accepted)
+        for k, number in zip(group.keys_of(accepted).tolist(), n[accepted].tolist(), strict=True):
+            news[k].accepted.append(number)
+        lasts = group.starts[1:][list(news)] - 1
+        for (k, each), last, seen in zip(news.items(), lasts.tolist(), n[lasts].tolist(), strict=True):
+            for number, record in own[k]._track(each, seen):
+                # After a retune, an incident may have been due to close before these rows.
+                output.add("incidents", int(group.places[max(last - seen + number, group.starts[k])]), record)
+
+    @classmethod
+    def _trials(cls, processors: Sequence[Self], group: routing.KeyGroup) -> Iterator[tuple[Trial, slice]]:
+        """In a backtest, each key's trial and its rows in the group."""
+        if isinstance(processors[0].spec, BacktestSpec):
+            for key, (start, end) in zip(
+                group.among(processors), pairwise(group.starts.tolist()), strict=True
             ):
-                output.add(
-                    "incidents", int(group.places[max(end - 1 - key.seen + n, group.starts[k])]), record
-                )
-        if isinstance(own[0].spec, BacktestSpec):
-            for key, rows in zip(own, np.split(group.places, group.starts[1:-1]), strict=True):
-                key._own_trial().add(table.take(rows), table.urgencies[rows], table.accepted[rows])
+                yield key._own_trial(), slice(start, end)
 
     def _own_trial(self) -> Trial:
         assert isinstance(self.spec, BacktestSpec)
@@ -152,17 +190,14 @@ class KeyMonitor(SilenceProcessor):
             self._own_trial().add_silence(silence.start, silence.due, end)
         return super()._closed(silence, end, outcome)
 
-    def _track(
-        self, alarms: list[Record], numbers: Integers, urgencies: Floats, accepted: Flags
-    ) -> list[tuple[int, Record]]:
+    def _track(self, news: _News, seen: int) -> list[tuple[int, Record]]:
         """The incidents that open or close, each with the number of the event that brings it out."""
         assert self.spec.detector is not None
         tracker = self._tracker or IncidentTracker(self.spec.detector.alarm_rate)
         found = []
-        urgent = urgencies[numbers.searchsorted([alarm["n"] for alarm in alarms])].tolist()
-        for n, record in tracker.update(alarms, urgent, numbers[accepted].tolist(), self.seen):
+        for n, record in tracker.update(news.alarms, news.urgencies, news.accepted, seen):
             if record["status"] == "open":
-                alarm = next(alarm for alarm in alarms if alarm["n"] == record["end_n"])
+                alarm = news.alarms[bisect_left(news.alarms, n, key=itemgetter("n"))]
                 fields = self.spec.incident_fields
                 self._incident_kept = {name: alarm.get(carried) for name, carried in fields.items()}
             found.append((n, self._incident_record(record)))

@@ -26,9 +26,9 @@ from isoline.models.monitor.records import (
     record_id,
 )
 from isoline.models.monitor.routing import KeyGroup, Names
-from isoline.models.monitor.saved_specs import check_change, parsed_spec, reading_state
+from isoline.models.monitor.saved_specs import check_change, parsed_spec
 from isoline.models.monitor.spec import EventSpec
-from isoline.models.state import Saveable, State, StateError, pack, unpack
+from isoline.models.state import Saveable, State, StateError, pack, reading_state, unpack
 
 _FIT_FIELDS = ("sigma", "lam", "level", "support_size", "l2_change")
 _OWN_BYTES = 1400

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -106,7 +105,7 @@ class StreamName(NamedTuple):
     heading: Record  # `key` and, if it is of several columns, each of them
 
 
-@dataclass
+@dataclass(slots=True)
 class EventTable:
     """The answers for every event of a block. It becomes records or Arrow only when asked.
 
@@ -119,15 +118,6 @@ class EventTable:
     block: Block
     answers: dict[str, np.ndarray]
     bands: Floats | None = None  # low, expected and high values, of shape (3, rows, features)
-
-    @cached_property
-    def urgencies(self) -> Floats:
-        """Like `accepted`, as in the detector's `Scores`. Only the key's own monitor reads them."""
-        return np.zeros(len(self))
-
-    @cached_property
-    def accepted(self) -> np.ndarray:
-        return np.zeros(len(self), bool)
 
     def __len__(self) -> int:
         return len(self.n)

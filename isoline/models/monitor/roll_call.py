@@ -12,10 +12,10 @@ from isoline.kernels.arrays import Integers
 from isoline.kernels.time.attendance import FLEET, IN_OUTAGE, MEMBER, PRESENT, SILENT, attend
 from isoline.kernels.time.rhythm import NEVER
 from isoline.models.monitor.records import EventTable, Output, Record, StreamName
-from isoline.models.monitor.saved_specs import parsed_spec, reading_state
+from isoline.models.monitor.saved_specs import parsed_spec
 from isoline.models.monitor.silence import Silence
 from isoline.models.monitor.spec import EventSpec, MonitorSpec
-from isoline.models.state import Saveable, State
+from isoline.models.state import Saveable, State, reading_state
 
 EVERY_KEY = "*"
 _MEMBER_FIELDS = MEMBER.itemsize // 8

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from isoline.kernels.arrays import Integers
 from isoline.models.events.blocks import Block
 from isoline.models.events.rows import Rows
 
+Key = TypeVar("Key")
 Names: TypeAlias = tuple[Hashable, ...]
 
 
@@ -34,6 +35,14 @@ class KeyGroup:
     rows: Rows
     places: Integers
 
+    def among(self, by_code: Sequence[Key]) -> Sequence[Key]:
+        """This group's keys, out of those of the whole block."""
+        return by_code if len(self.codes) == len(by_code) else [by_code[code] for code in self.codes.tolist()]
+
+    def keys_of(self, rows: Integers) -> Integers:
+        """For each of these rows, the position of its key."""
+        return self.starts.searchsorted(rows, "right") - 1
+
     def part(self, chosen: Sequence[int] | Integers) -> "KeyGroup":
         """The keys at these positions, which must be in order."""
         is_chosen = np.zeros(len(self.codes), bool)
@@ -48,7 +57,7 @@ class KeyGroup:
         return map(self._take, np.split(np.argsort(numbers, kind="stable"), ends[:-1]))
 
     def _take(self, picked: Integers) -> "KeyGroup":
-        codes = self.codes[self.starts.searchsorted(picked, "right") - 1]
+        codes = self.codes[self.keys_of(picked)]
         return _group(self.rows.names, _taken(self.rows, picked), codes, self.places[picked])
 
 

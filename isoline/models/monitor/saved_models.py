@@ -11,9 +11,8 @@ from typing import Any
 from isoline.models.monitor.key_monitor import KeyMonitor
 from isoline.models.monitor.kinds import class_for
 from isoline.models.monitor.processor import KeyProcessor
-from isoline.models.monitor.saved_specs import reading_state
 from isoline.models.monitor.spec import EventSpec, MonitorSpec
-from isoline.models.state import State, StateError, unpack
+from isoline.models.state import State, StateError, reading_state, unpack
 
 SUFFIX = ".isoline"
 

@@ -1,14 +1,12 @@
-"""Which changes to a spec keep a saved model, and what to say when saved state cannot be used."""
+"""Which changes to a spec keep a saved model."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 
+from isoline.models.detector.estimator import LevelSetDetector
 from isoline.models.monitor.spec import EventSpec
 from isoline.models.state import StateError
 
-RETUNABLE = ("alarm_rate", "min_change", "direction", "accept_after")
-_NOT_LEARNED = frozenset({*RETUNABLE, "time", "reference"})
+_NOT_LEARNED = frozenset({*LevelSetDetector.retunable, "time", "reference"})
 _MODEL_SECTIONS = ("detector", "drift", "classifier")
 
 
@@ -33,14 +31,3 @@ def check_change(saved: EventSpec, spec: EventSpec) -> None:
                     f"the saved model has {section}.{name} = {value!r:.80}, "
                     f"not {getattr(now, name)!r:.80}: set the same value, or start afresh"
                 )
-
-
-@contextmanager
-def reading_state() -> Iterator[None]:
-    """State with a valid checksum may still have been altered."""
-    try:
-        yield
-    except StateError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        raise StateError(f"this saved state was altered: {type(error).__name__}: {error!s:.200}") from None

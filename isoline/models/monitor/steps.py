@@ -1,27 +1,30 @@
 """A group of keys' rows through their detectors and drift tests, each in one call."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from isoline.kernels.arrays import Floats
 from isoline.models.detector.fleet import process_keys
 from isoline.models.drift.estimator import update_keys
 from isoline.models.drift.window import Window
-from isoline.models.frames import cause_record
 from isoline.models.monitor.key_models import KeyModels
 from isoline.models.monitor.processor import add_fit, heading_at
 from isoline.models.monitor.records import EventTable, Output, Record, StreamName
-from isoline.models.monitor.routing import KeyGroup
-from isoline.models.monitor.spec import MonitorSpec
+from isoline.models.monitor.routing import KeyGroup, matching_columns
+from isoline.models.results import Scores
 
 _ANSWERS = ("score", "p_value", "alarm", "ready")
 _ADAPT_EVERY = 32
 
 
-def run_models(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output) -> None:
-    """Fill in the table's answers, and add alarms, fits and drift records. `own` are the group's models."""
+def run_models(
+    own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output
+) -> Iterator[tuple[KeyGroup, Scores]]:
+    """Fill in the table's answers, and add fits and drift records. `own` are the group's models.
+
+    Yields the detectors' scores with the rows that they are for, each key's in order.
+    """
     if young := [k for k, each in enumerate(own) if each.waiting is not None]:
         output.changed.update(group.codes[young].tolist())
         starts = group.starts.tolist()
@@ -31,49 +34,51 @@ def run_models(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, out
             others = np.delete(np.arange(len(own)), held)
             group, own = group.part(others), [own[k] for k in others.tolist()]
     if own[0].spec.on_drift == "report":
-        _run(own, group, table, output)
+        yield from _run(own, group, table, output)
         return
     # Each model depends on the other. They meet at fixed counts, so that it does not matter where blocks end.
     by_code, n = dict(zip(group.codes.tolist(), own, strict=True)), table.n[group.places]
     firsts = np.repeat(n[group.starts[:-1]], np.diff(group.starts))
     for piece in group.pieces((n - 1) // _ADAPT_EVERY - (firsts - 1) // _ADAPT_EVERY):
         models = [by_code[code] for code in piece.codes.tolist()]
-        _run(models, piece, table, output)
+        yield from _run(models, piece, table, output)
         for k in np.flatnonzero(table.n[piece.places[piece.starts[1:] - 1]] % _ADAPT_EVERY == 0).tolist():
             models[k].adapt_if_drifted()
 
 
-def _run(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output) -> None:
-    spec, times = own[0].spec, group.rows.times
-    cycles = None if spec.detector is None else _detect(spec, own, group, table, output)
+def _run(
+    own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output
+) -> Iterator[tuple[KeyGroup, Scores]]:
+    spec, cycles = own[0].spec, None
+    if spec.detector is not None:
+        scores = _detect(own, group, table, output)
+        yield group, scores
+        cycles = scores.cycles  # With these taken out, the drift tests compare like with like.
     if spec.drift is None:
         return
     tests: list[Any] = [each.drift for each in own]
     for k, row, window in update_keys(tests, group.rows, group.starts, cycles, spec.learn):
-        code, time = int(group.codes[k]), None if times is None else int(times[row])
+        code, time = int(group.codes[k]), None if group.rows.times is None else int(group.rows.times[row])
         output.add("drift", int(group.places[row]), drift_record(table.names[code], own[k], window, time))
         output.changed.add(code)
         own[k].has_drifted |= window.onset and spec.on_drift == "adapt"
 
 
-def _detect(
-    spec: MonitorSpec, own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output
-) -> Floats | None:
-    """Returns the periodic part of the rows' values, so that the drift tests compare like with like."""
+def _detect(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output) -> Scores:
     detectors: list[Any] = [each.detector for each in own]
-    scores = process_keys(detectors, group.rows, group.starts, learn=spec.learn)
-    table.urgencies[group.places], table.accepted[group.places] = scores.urgencies, scores.accepted
+    has_bands = table.bands is not None
+    scores = process_keys(detectors, group.rows, group.starts, learn=own[0].spec.learn, bands=has_bands)
     for name in _ANSWERS:
         table.answers[name][group.places] = getattr(scores, name)
+    if table.bands is not None and scores.bands is not None:
+        if group.rows.names == table.block.rows.names:
+            table.bands[:, group.places] = scores.bands
+        else:
+            given, columns = matching_columns(group.rows.names, table.block.rows.names)
+            table.bands[:, group.places[:, None], columns] = scores.bands[..., given]
     for row, fit in scores.fits:
         add_fit(output, table, int(group.places[row]), fit)
-    if scores.explanations:
-        rows = np.flatnonzero(scores.alarm)
-        places = group.places[rows]
-        for row, place, alarm in zip(rows.tolist(), places.tolist(), table.to_records(places), strict=True):
-            alarm["causes"] = [*map(cause_record, scores.explanations[row])]
-            output.add("alarms", place, alarm)
-    return scores.cycles
+    return scores
 
 
 def drift_record(name: StreamName, models: KeyModels, window: Window, time: int | None) -> Record:

@@ -17,10 +17,10 @@ from isoline.models.monitor.records import Output
 from isoline.models.monitor.reference import reference_models
 from isoline.models.monitor.results import Results
 from isoline.models.monitor.roll_call import RollCall
-from isoline.models.monitor.saved_specs import RETUNABLE, parsed_spec, reading_state
+from isoline.models.monitor.saved_specs import parsed_spec
 from isoline.models.monitor.spec import MonitorSpec
 from isoline.models.monitor.splitting import Splitter, group
-from isoline.models.state import Saveable, State
+from isoline.models.state import Saveable, State, reading_state
 
 Folder = str | os.PathLike[str]
 
@@ -48,7 +48,7 @@ class StreamMonitor(Saveable):
             self.monitors = saved_models.open_folder(self.spec, start_from)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in RETUNABLE or name in MonitorSpec.model_fields:
+        if name in LevelSetDetector.retunable or name in MonitorSpec.model_fields:
             raise AttributeError(f"setting {name} would have no effect: use retune(), or a new StreamMonitor")
         super().__setattr__(name, value)
 
@@ -83,11 +83,10 @@ class StreamMonitor(Saveable):
 
     def retune(self, **changes: Any) -> None:
         """Change alarm_rate, min_change, direction, accept_after, learn or silence, and keep the models."""
-        if others := sorted(changes.keys() - {*RETUNABLE, "learn", "silence"}):
-            raise ValueError(
-                f"{others[0]} cannot be changed: only {', '.join(RETUNABLE)}, learn and silence can"
-            )
-        if options := {name: changes.pop(name) for name in RETUNABLE if name in changes}:
+        allowed = (*LevelSetDetector.retunable, "learn", "silence")
+        if others := sorted(changes.keys() - allowed):
+            raise ValueError(f"{others[0]} cannot be changed: only {', '.join(allowed)} can")
+        if options := {name: changes.pop(name) for name in LevelSetDetector.retunable if name in changes}:
             if self.spec.detector is None:
                 raise ValueError("this monitor has no detector to retune")
             changes["detector"] = options

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from isoline.kernels.arrays import Flags, Floats, Integers
+from isoline.kernels.arrays import Integers
 from isoline.kernels.time.clock import CLOCK, trusted_times
 from isoline.models.events.cells import label_signs
 from isoline.models.monitor.backtest import BacktestSpec
 from isoline.models.monitor.incidents import IncidentTracker
 from isoline.models.monitor.records import EventTable, Record
+from isoline.models.results import Scores
 
 
 class Trial:
@@ -25,25 +26,30 @@ class Trial:
         self._clocks = np.zeros(1, CLOCK)
         self._span: list[int] = []
 
-    def add(self, table: EventTable, urgencies: Floats, accepted: Flags) -> None:
-        """The key's next events."""
-        times = table.block.rows.times
-        moments = table.n if times is None else times
-        trusted = moments if times is None else trusted_times(self._clocks, times)
+    def add_events(self, table: EventTable, rows: Integers) -> None:
+        """The key's next rows in the table."""
+        moments = _moments(table)[rows]
+        trusted = moments if table.block.rows.times is None else trusted_times(self._clocks, moments)
         self._span = [min([*self._span[:1], int(trusted.min())]), int(trusted[-1])]
-        for rate, tracker, pages in zip(self.spec.rates, self._trackers, self._pages, strict=True):
-            rows = np.flatnonzero(table.answers["score"] > -math.log10(rate))
-            alarms = [
-                {"id": "", "key": "", "n": int(table.n[row]), "time": int(moments[row]), "causes": []}
-                | {name: table.answers[name][row] for name in ("score", "p_value")}
-                for row in rows
-            ]
-            found = tracker.update(
-                alarms, urgencies[rows].tolist(), table.n[accepted].tolist(), int(table.n[-1])
-            )
-            _note(pages, [record for _, record in found])
         if self.spec.label:
-            self._add_faults(moments, label_signs(table.block.carried["label"], self.spec, {}) > 0)
+            self._add_faults(moments, label_signs(table.block.carried["label"].take(rows), self.spec, {}) > 0)
+
+    def add_scores(self, table: EventTable, rows: Integers, scores: Scores, own: slice) -> None:
+        """`own` is the part of `scores` that is for these rows of the table."""
+        n, score = table.n[rows], scores.score[own]
+        high = np.flatnonzero(score > -math.log10(self.spec.rates[0]))
+        columns = n, _moments(table)[rows], score, scores.urgencies[own]
+        alarms = [
+            {"id": "", "key": "", "n": number, "time": time, "score": value, "urgency": urgency, "causes": ()}
+            for number, time, value, urgency in zip(
+                *(column[high].tolist() for column in columns), strict=True
+            )
+        ]
+        accepted = n[scores.accepted[own]].tolist()
+        for rate, tracker, pages in zip(self.spec.rates, self._trackers, self._pages, strict=True):
+            alarms = [alarm for alarm in alarms if alarm["score"] > -math.log10(rate)]  # The rates fall.
+            found = tracker.update(alarms, [alarm["urgency"] for alarm in alarms], accepted, int(n[-1]))
+            _note(pages, [record for _, record in found])
 
     def add_silence(self, start: int, due: int, end: int) -> None:
         self._silences.append([start, due, end])
@@ -62,6 +68,10 @@ class Trial:
             self._faults[-1][1] = faults.pop(0)[1]
         self._faults += faults
         self._in_fault = bool(is_anomalous[-1])
+
+
+def _moments(table: EventTable) -> Integers:
+    return table.n if table.block.rows.times is None else table.block.rows.times
 
 
 def _note(pages: list[list[int]], incidents: list[Record]) -> None:
