@@ -18,9 +18,9 @@ from cachetools import TTLCache
 from isoline.models.events.fields import rejection
 from isoline.models.monitor.kinds import class_for
 from isoline.models.monitor.records import Output
-from isoline.models.monitor.saved_specs import parsed_spec, reading_state
+from isoline.models.monitor.saved_specs import parsed_spec
 from isoline.models.monitor.spec import EventSpec, RunOptions
-from isoline.models.state import StateError
+from isoline.models.state import StateError, reading_state
 from isoline.transforms import block_bytes, model_files
 from isoline.transforms.live_keys import LiveKey, LiveKeys, note_reset
 from isoline.transforms.mixed import UNSHARDED, MixedBlock, Stream, joined

@@ -19,8 +19,7 @@ from isoline.models.events.fields import rejection
 from isoline.models.events.times import EARLIEST, LATEST
 from isoline.models.monitor.coverage import Coverage
 from isoline.models.monitor.records import Output
-from isoline.models.monitor.saved_specs import reading_state
-from isoline.models.state import StateError
+from isoline.models.state import StateError, reading_state
 from isoline.transforms import block_bytes, metrics, model_files, waiting
 from isoline.transforms.live_keys import LiveKey
 from isoline.transforms.mixed import MixedBlock, Stream, with_column
