@@ -108,6 +108,13 @@ def test_a_retune_after_a_crash_leaves_the_records_that_were_written():
     assert before and records("out", "alarms") == before
 
 
+def test_a_job_that_was_refused_on_its_first_rows_can_be_put_right():
+    Path("events.csv").write_text("machine,t,a\nm,1700000000,1\nm,1700000060,2\n")
+    with pytest.raises(JobError, match="mashine"):
+        watch_to_end(settings(path="events.csv", key="mashine"))
+    assert watch_to_end(settings(path="events.csv"))["rows_scored"] == 2
+
+
 def test_a_model_that_is_turned_on_later_is_saved_whole():
     for part, drift in enumerate([None, {"window": 128}, {"window": 128}, {"window": 128}]):
         append("events.jsonl", LINES[[0, 300, 301, 302][part] : [300, 301, 302, 1000][part]])

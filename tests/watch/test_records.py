@@ -211,7 +211,6 @@ def test_the_report_has_a_history_that_outlasts_a_restart():
     watch_to_end(settings())
 
 
-@pytest.mark.xfail(reason="drift windows do not follow the robust clock yet")
 def test_one_time_in_the_future_makes_nothing_late_and_stops_no_window():
     events = machine_events(keys=1, rows=3000)
     events[500]["t"] += 10 * 365 * 86_400
@@ -238,7 +237,6 @@ def test_young_keys_with_many_features_keep_to_the_memory_limit(monkeypatch):
     assert summary["rows_scored"] == 2000 and 1.5e6 < max(held) < 2.5e6
 
 
-@pytest.mark.xfail(reason="the detector cannot be frozen yet")
 def test_models_that_do_not_learn_judge_as_they_were_saved():
     append("history.jsonl", lines_of(EVENTS[:1200]))
     watch_to_end(settings("trained", "history.jsonl", save_models="models"))

@@ -6,14 +6,14 @@ from pydantic import BaseModel, Field, model_validator
 
 from isoline.models.classifier.options import ClassifierOptions
 from isoline.models.drift.options import DriftOptions
-from isoline.models.monitor.spec import ClassifierSpec, EventSpec, MonitorSpec, RunOptions
+from isoline.models.monitor.spec import ClassifierSpec, DriftSpec, EventSpec, MonitorSpec, RunOptions
 from isoline.models.options import ContextOptions
 from isoline.pipeline.job.output import Checkpoint, Metrics, OutputSection
 from isoline.pipeline.job.section import Paths, Section
 from isoline.pipeline.job.source import SERIES, TIME, VALUE, Source
 
 
-class Drift(DriftOptions):
+class Drift(DriftSpec):
     reference: Paths | None = Field(
         default=None, description="Files to compare every window with. Default: learned from the stream."
     )

@@ -1,18 +1,16 @@
 """The `source` section: where events come from."""
 
-import re
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from isoline.models.durations import duration_text, seconds_in
 from isoline.pipeline.job.endpoint import Endpoint
 from isoline.pipeline.job.section import KafkaCluster, Paths, Section, Text
 
 SERIES, TIME, VALUE = "series", "time", "value"  # the columns of events from Prometheus
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_DURATION = re.compile(r"([0-9]{1,7}) ?([smhdw])")
-_MAX_HISTORY_DAYS = 3650
+_LONGEST = "3650d"
 TIME_FORMATS = (
     "iso",
     "day-first",
@@ -68,17 +66,13 @@ class PubSubSource(Section):
     )
 
 
-def _duration(text: object) -> str:
-    text = "0s" if text == 0 else text
-    if not isinstance(text, str) or not re.fullmatch(f"(?:{_DURATION.pattern}){{1,5}}", text):
+def _duration(value: object) -> str:
+    text = "0s" if value in (0, "0s") else duration_text(value)
+    if text is None:
         raise ValueError("give a duration such as 30s, 5m, 1h or 14d")
-    if _seconds(text) > _MAX_HISTORY_DAYS * _SECONDS["d"]:
-        raise ValueError(f"the limit is {_MAX_HISTORY_DAYS}d")
+    if seconds_in(text) > seconds_in(_LONGEST):
+        raise ValueError(f"the limit is {_LONGEST}")
     return text
-
-
-def _seconds(duration: str) -> int:
-    return sum(int(count) * _SECONDS[unit] for count, unit in _DURATION.findall(duration))
 
 
 class PrometheusSource(Endpoint):
@@ -98,11 +92,11 @@ class PrometheusSource(Endpoint):
 
     @property
     def step_seconds(self) -> int:
-        return _seconds(self.step)
+        return seconds_in(self.step)
 
     @property
     def history_seconds(self) -> int:
-        return _seconds(self.history)
+        return seconds_in(self.history)
 
 
 class Source(Section):

@@ -32,7 +32,7 @@ def check_progress(job: Job, settings: Settings, saved: State) -> bool:
     """Raises `JobError` if the job cannot go on from here. Returns whether there is input to replay."""
     folder, base = settings.checkpoint, (saved.get("base") or saved).get("step", 0)
     is_cut_off = any(step.number > base and (step.lines or step.last) for step in Journal(folder).steps())
-    if base or is_cut_off:
+    if is_cut_off or (saved and saved["tally"]["counts"].get("models")):
         _check_models(folder, saved, job.spec())
     source, position = resumed(saved_inputs(saved), settings.input)
     # Another query may give other values under the same labels, and new series would miss their history.

@@ -253,5 +253,5 @@ class Watcher:
 
 def _names(block: Block) -> set[str]:
     """The features that have a value."""
-    is_empty = np.isnan(block.rows.values).all(axis=0)
-    return {str(name) for name, empty in zip(block.rows.names, is_empty, strict=True) if not empty}
+    columns = np.flatnonzero(~np.isnan(block.rows.values).all(axis=0))
+    return {str(block.rows.names[column]) for column in columns}

@@ -51,7 +51,8 @@ class Journal:
                         step = unpack("watch step", file.read(min(*_LENGTH.unpack(length), size)))
                     except StateError:
                         break
-                    yield Step(**step | {"lines": [Lines(**piece) for piece in step["lines"].values()]})
+                    step["lines"] = [Lines(**piece) for piece in step["lines"].values()]
+                    yield Step(**step)
 
     def append(self, step: Step) -> int:
         """Returns where the entry starts."""

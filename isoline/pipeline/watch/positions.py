@@ -1,7 +1,7 @@
 """How far a source has been read. A file is the same file however its path is spelled."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +26,7 @@ def saved_inputs(progress: State) -> dict[str, State]:
     return {name: inputs[name] for name in sorted(inputs, key=lambda name: name == progress["input"])}
 
 
-def resumed(inputs: Mapping[str, State], name: str) -> tuple[str | None, State | None]:
+def resumed(inputs: dict[str, State], name: str) -> tuple[str | None, State | None]:
     """The saved input that `name` goes on from, and the position for it."""
     if not name.startswith(FILE) or name == next(reversed(inputs), None):
         return (name, inputs[name]["position"]) if name in inputs else (None, None)

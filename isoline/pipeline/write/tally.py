@@ -35,7 +35,9 @@ class Tally:
 
     def add(self, kind: str, record: Record) -> None:
         if kind == "keys":
-            self.counts.update({total: record.get(total, 0) for total in TOTALS + LABEL_TOTALS}, models=1)
+            for total in filter(record.get, TOTALS + LABEL_TOTALS):
+                self.counts[total] += record[total]
+            self.counts["models"] += 1
             self.counts["unready_models"] += not record["ready"]
             if record["id"] != record["key"]:
                 self.shards[record["key"]] += 1
