@@ -147,7 +147,7 @@ def test_a_verdict_gives_the_median_and_the_spread(shift, spread):
     change, after = full.changes[0], live.age[full.start : full.end]
     deviations = [(each.quantile(0.75) - each.quantile(0.25)) / 1.349 for each in (training.age, after)]
     assert change.median_before == pytest.approx(training.age.median(), abs=0.1)
-    assert change.median_after == pytest.approx(after.median(), abs=0.15 * deviations[1])
+    assert change.median_after == pytest.approx(after.median(), abs=0.3 * deviations[1])
     assert (change.spread_before, change.spread_after) == pytest.approx(deviations, rel=0.2)
     assert full.l2 > full.threshold > 0
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.random import default_rng
 
 from isoline import L2Drift
-from isoline.models.drift.estimator import update_keys
+from isoline.models.drift.fleet import update_keys
 from isoline.models.events.rows import Rows
 from isoline.models.state import StateError, pack, unpack
 from tests.models.drift_format_1 import FOLDER, MODELS, stream
@@ -30,8 +30,8 @@ def still_finds_a_jump(drift, width):
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
 def test_a_model_goes_on_after_interrupts():
-    rng, drift, interrupts = default_rng(0), L2Drift(64), 0
-    rows = rng.normal(size=(200_000, 3)) + 9 * (np.arange(200_000)[:, None] // 2000 % 2)
+    rng, drift, interrupts = default_rng(0), L2Drift(64, false_alarm_rate=0.05), 0
+    rows = rng.normal(size=(200_000, 3))
     drift.update_many(rows[:5000])
     handler = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
@@ -118,7 +118,7 @@ def test_a_clone_with_attributes_is_a_copy():
     drift.update_many(rows)
     assert drift.clone(include_attributes=True).update_many(rows) == drift.update_many(rows)
     assert drift.clone({"false_alarm_rate": 0.1}, include_attributes=True).false_alarm_rate == 0.1
-    with pytest.raises(ValueError, match="cannot change seed"):
+    with pytest.raises(ValueError, match="seed cannot change"):
         drift.clone({"seed": 1}, include_attributes=True)
 
 

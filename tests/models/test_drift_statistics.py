@@ -115,7 +115,7 @@ def test_a_pinned_reference_adds_up_a_creep_that_a_learned_one_follows():
 def test_a_pinned_reference_reports_the_return_to_normal():
     rng = default_rng(0)
     detector = L2Drift().pin(usual(rng, 2000))
-    windows = detector.update_many(np.concatenate([usual(rng, 1040) + 3, usual(rng, 1024)]))
+    windows = detector.update_many(np.concatenate([usual(rng, 1088) + 3, usual(rng, 1024)]))
     assert [w.onset for w in windows] == [True, False, False, False, False]
     assert [(w.drift, w.early) for w in windows] == [
         (True, True),

@@ -23,6 +23,7 @@ from isoline.kernels.drift.layout import (
     HELD,
     HISTORY,
     MOMENTS,
+    NEVER,
     NULL,
     OPEN,
     PAIRS,
@@ -43,13 +44,12 @@ from isoline.kernels.drift.layout import (
     integers,
     singles,
 )
-from isoline.kernels.drift.order import open_steps, order_misleads
+from isoline.kernels.drift.order import order_misleads, stream_steps
 from isoline.kernels.drift.probes import (
     CLUSTER,
     LIMIT,
     MISSING,
     MOST_PER_EVENT,
-    OVERALL,
     PER_FEATURE,
     STEADY_LIMIT,
     WIDEST_LIMIT,
@@ -62,7 +62,7 @@ from isoline.kernels.drift.tails import normalised, skew_factor, takeover
 MEAN, VARIANCE, SKEW, LONG_RUN, CEILING, ERROR, FREEDOM, SLOW, QUICK = range(9)
 
 SHORT_SIDE = -0.6  # The most by which a skewed probe's variance is trusted to shrink on its short side.
-_LEAST_FREEDOM = 5.0  # With fewer, a wandering feature could jump by any amount unnoticed.
+_LEAST_FREEDOM = 4.5  # With fewer, a wandering feature could jump by any amount unnoticed.
 _LEAST_VARIANCE, _LEAST_ERROR = 1e-5, 1e-7  # Above the rounding errors of a constant probe.
 _UNKNOWN = 1e12  # The error of a probe that the reference has not measured.
 _NEAR, _PAIR_ERROR = 0.5, 0.03  # A squared shift that costs a pair nothing, and the cost beyond it.
@@ -77,6 +77,7 @@ def hold(model: Model) -> None:
             for k in range(held.shape[1]):
                 held[row, k] = tally[row, k]
         clear(tally)
+    model.revision += 1
 
 
 @subroutine
@@ -130,9 +131,11 @@ def calibrate(model: Model) -> None:
     null, pairs, scaling = singles(model, NULL), integers(model, PAIRS), doubles(model, SCALING)
     counts, d = singles(model, HISTORY + COUNTS)[0], scaling.shape[1]
     first_pair, slowest = PER_FEATURE * d, 0
+    cluster = first_pair + len(pairs) + CLUSTER
     for k in range(null.shape[1]):
         n = np.float64(counts[weight_column(model, k)])
-        if k >= first_pair + len(pairs) + OVERALL or n < FIT_ROWS / 2:
+        # The probe for clusters depends on earlier events, so its mean holds only for the same order.
+        if k > cluster or (k == cluster and model.disordered) or n < FIT_ROWS / 2:
             for row in range(len(null)):
                 null[row, k] = 0.0 if row == MEAN else _UNKNOWN
             continue
@@ -151,7 +154,7 @@ def calibrate(model: Model) -> None:
             if 0 <= k - first_pair < len(pairs):
                 a, b = pairs[k - first_pair, 0], pairs[k - first_pair, 1]
                 own = a if null[FREEDOM, a] > null[FREEDOM, b] else b
-            share = 0.5 * variance / null[VARIANCE, own]
+            share = (1.0 if k == cluster else 0.5) * variance / null[VARIANCE, own]
             long_run = max(long_run, share * null[LONG_RUN, own])
             ceiling = max(ceiling, share * null[CEILING, own])
             freedom = min(freedom, 2 * (null[FREEDOM, own] - _LEAST_FREEDOM))
@@ -185,7 +188,7 @@ def _own_dependence(model: Model, k: int, n: float) -> tuple[float, float, float
 
     # An AR(1) process with autocorrelation r has L = variance · (1 + r)/(1 − r).
     step = history[STEPS, k] / (2 * n)
-    events, own_step, own_variance = open_steps(model, k) if model.disordered else (n, step, variance)
+    events, own_step, own_variance = stream_steps(model, k) if model.disordered else (n, step, variance)
     rest = _unrelated(events, own_step, own_variance) if own_variance > _LEAST_VARIANCE else 1.0
     time = (2 - rest) / rest
     long_run, freedom = variance * time, (n if rest > 0.9 else events) / (2 * time - rest)
@@ -203,6 +206,10 @@ def _own_dependence(model: Model, k: int, n: float) -> tuple[float, float, float
 
     between_windows = history[WINDOW_STEPS, k] / max(windows, 1.0)
     weight = takeover(between_windows / long_run, max(windows - 1, 0.0))
+    if (
+        model.learn_until != NEVER and between_windows > long_run
+    ):  # A cycle's noise goes with the time of day.
+        weight = 1.0
     long_run += weight * (between_windows - long_run)
     return long_run, ceiling, 1 / ((1 - weight) / freedom + weight * weight / max(windows, 1.0))
 

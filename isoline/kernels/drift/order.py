@@ -7,9 +7,12 @@ drift. The stream tells these apart, by how far it steps from one event to the n
 
 import math
 
+import numpy as np
+
 from isoline.kernels.compile.jit import subroutine
 from isoline.kernels.drift.layout import (
     COUNTS,
+    HELD,
     HISTORY,
     MOMENTS,
     OPEN,
@@ -23,26 +26,34 @@ from isoline.kernels.drift.layout import (
     singles,
 )
 
-_ERRORS = 3.5  # Standard errors by which an autocorrelation, or a step, must differ to count.
+LEAST_EVENTS = 64  # Of the stream, before it can say anything.
+_ERRORS = 3.0  # Standard errors by which an autocorrelation, or a step, must differ to count.
 
 
 @subroutine
-def open_steps(model: Model, probe: int) -> tuple[float, float, float]:
-    """The open window's events, and half the mean squared step and the variance of one of its probes."""
-    moments, n = doubles(model, OPEN + MOMENTS), max(doubles(model, OPEN + COUNTS)[0, WEIGHT], 2.0)
-    mean = moments[SUMS, probe] / n
-    return n, moments[STEPS, probe] / (2 * n), moments[SQUARES, probe] / n - mean * mean
+def stream_steps(model: Model, probe: int) -> tuple[float, float, float]:
+    """For the open window and the last quiet one: their events, and a probe's half mean squared step and
+    its variance within them."""
+    own, held = doubles(model, OPEN + MOMENTS), singles(model, HELD + MOMENTS)
+    n, earlier = doubles(model, OPEN + COUNTS)[0, WEIGHT], singles(model, HELD + COUNTS)[0, WEIGHT]
+    means = own[SUMS, probe] ** 2.0 / max(n, 1.0) + held[SUMS, probe] ** 2.0 / max(earlier, 1.0)
+    n = max(n + earlier, 2.0)
+    squares = own[SQUARES, probe] + held[SQUARES, probe] - means
+    return n, (own[STEPS, probe] + held[STEPS, probe]) / (2 * n), squares / n
 
 
 @subroutine
 def order_misleads(model: Model) -> bool:
-    """Whether the reference seems sorted by some feature, or shuffled, beside the open window."""
-    history, known = singles(model, HISTORY + MOMENTS), singles(model, HISTORY + COUNTS)[0, WEIGHT]
+    """Whether the reference seems sorted by some feature, or shuffled, beside the stream."""
+    history, known = (
+        singles(model, HISTORY + MOMENTS),
+        np.float64(singles(model, HISTORY + COUNTS)[0, WEIGHT]),
+    )
     reference_depends = stream_depends = False
     for j in range(doubles(model, SCALING).shape[1]):
         known_step = history[STEPS, j] / (2 * known)
         known_variance = history[SQUARES, j] / known - (history[SUMS, j] / known) ** 2.0
-        n, step, variance = open_steps(model, j)
+        n, step, variance = stream_steps(model, j)
         before, now = _depends(known, known_step, known_variance), _depends(n, step, variance)
         rougher = step > max(
             known_step * (1 + _ERRORS * math.sqrt(3 / n)), (3 * known_step + known_variance) / 4

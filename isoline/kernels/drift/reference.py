@@ -29,6 +29,7 @@ from isoline.kernels.drift.layout import (
     singles,
 )
 from isoline.kernels.drift.null import absorb, calibrate, hold
+from isoline.kernels.drift.order import LEAST_EVENTS, stream_steps
 from isoline.kernels.drift.runs import strongest_run
 from isoline.kernels.drift.sketch import add_rows, empty, end_block
 from isoline.kernels.drift.verdict import judge
@@ -70,6 +71,8 @@ def close(model: Model, time: int) -> bool:
 def cut_short(model: Model) -> bool:
     """If a run is a change, end the window and judge the run. Returns whether one is."""
     if model.untimed:  # The look may have taken the stream's own dependence for a change.
+        if stream_steps(model, np.int64(0))[0] < LEAST_EVENTS:
+            return False
         calibrate(model)
     p_value, probe, length = strongest_run(model)
     if not p_value < model.rate:
@@ -91,6 +94,8 @@ def settle(model: Model) -> None:
     if model.frozen:
         if drift:
             _forget_latest(model)
+        elif model.untimed:
+            hold(model)
         empty(model, OPEN)
     elif drift:
         if model.age < YOUNG_WINDOWS:

@@ -109,7 +109,9 @@ def _scale(model: Model, tally: int, first: int, rows: int) -> None:
         if d < model.width:
             for j in range(model.width):
                 watched -= row[j] == row[j]
-            doubles(model, tally + COUNTS)[0, STRANGERS] += watched < 0
+            doubles(model, tally + COUNTS)[0, STRANGERS] += (
+                watched < -model.fields
+            )  # Rarities are never watched.
 
 
 @vector_step

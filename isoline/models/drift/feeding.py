@@ -1,37 +1,65 @@
 """Run the compiled loop, and do the rare work that it stops for."""
 
+from typing import Any
+
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Integers
 from isoline.kernels.drift import feed as kernel
 from isoline.kernels.drift.layout import FIT_ROWS
 from isoline.models.drift.inputs import Inputs
-from isoline.models.drift.memory import DriftMemory
+from isoline.models.drift.memory import DriftMemory, Shape
+from isoline.models.drift.options import DriftArguments
 from isoline.models.drift.verdict import read_window
 from isoline.models.drift.window import Window
+from isoline.models.events.rows import Rows
+from isoline.models.events.times import NO_TIME
 
 Arrays = tuple[Floats, Integers, Floats]  # values, times and cycles
-NO_TIMES, NO_CYCLES = np.empty(0, np.int64), np.empty((0, 0))
+_NO_TIMES, _NO_CYCLES = np.empty(0, np.int64), np.empty((0, 0))
 
 
 def as_kernel_takes(values: Floats, times: Integers | None, cycles: Floats | None) -> Arrays:
     """Numba would compile the loop again for each other kind of array."""
     return (
         np.require(values, np.float64, "CAWE"),
-        NO_TIMES if times is None else np.require(times, np.int64, "CAWE"),
-        NO_CYCLES if times is None or cycles is None else np.require(cycles, np.float64, "CAWE"),
+        _NO_TIMES if times is None else np.require(times, np.int64, "CAWE"),
+        _NO_CYCLES if times is None or cycles is None else np.require(cycles, np.float64, "CAWE"),
     )
 
 
 class Feeder:
     """A model's inputs and its current buffer."""
 
-    __slots__ = ("_single", "inputs", "last_window", "memory")
+    __slots__ = ("_single", "inputs", "is_timed", "last_window", "memory")
 
-    def __init__(self, inputs: Inputs, memory: DriftMemory) -> None:
-        self.inputs, self.memory = inputs, memory
+    def __init__(self, options: DriftArguments) -> None:
+        events, duration = (options.window, 0) if isinstance(options.window, int) else (0, options.duration)
+        shape = Shape(
+            0, 0, len(options.categorical), events, duration or 0, options.false_alarm_rate, options.seed
+        )
+        self.inputs, self.memory, self.is_timed = Inputs(options), DriftMemory(shape), not events
         self.last_window: Window | None = None
         self._single: tuple[Floats, DriftMemory, Integers, Arrays] | None = None
+
+    def run_rows(self, rows: Rows, cycles: Any, learn: bool) -> list[Window]:
+        times, values = self.times_of(rows, cycles), self.inputs.stored_rows(rows, learn)
+        cycles = None if cycles is None else self.inputs.cycles(rows, np.asarray(cycles))
+        return self.run(as_kernel_takes(values, times, cycles), kernel.FROZEN * (not learn))
+
+    def times_of(self, rows: Rows, cycles: Any) -> Integers | None:
+        """The rows' times, if the windows or the cycles need them."""
+        if cycles is not None and (rows.times is None or np.shape(cycles) != rows.values.shape):
+            raise ValueError(f"cycles need rows with times, and the values' shape, {rows.values.shape}")
+        if self.is_timed and len(rows) and (rows.times is None or rows.times.min() == NO_TIME):
+            raise ValueError("a window of time needs a time in every row: name its column with time=")
+        return rows.times if self.is_timed or cycles is not None else None
+
+    def finish(self, learn: bool) -> list[Window]:
+        if self.memory.header["unlearned"]:
+            return []
+        nothing = np.empty((0, self.memory.shape.width + self.memory.shape.fields))
+        return self.run(as_kernel_takes(nothing, None, None), kernel.LAST | kernel.FROZEN * (not learn))
 
     def run(self, arrays: Arrays, mode: int = 0) -> list[Window]:
         """Feed all rows of `arrays`, which come from `as_kernel_takes`."""
@@ -67,7 +95,7 @@ class Feeder:
             return self.last_window
         if reason == kernel.MISFIT:
             raise ValueError("these rows' values, times and cycles do not fit each other, or the drift model")
-        self.memory = self.memory.fitted(self.memory["ring"][:FIT_ROWS], self.inputs.by_name)
+        self.memory = self.memory.fitted(self.memory["ring"][:FIT_ROWS], self.inputs.worth_watching)
         return None
 
     def widen(self, width: int) -> None:

@@ -1,108 +1,88 @@
 """From events to the rows that a drift model stores: its columns, then a slot for each categorical field."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from isoline.kernels.arrays import Floats
+from isoline.kernels.context import CATEGORY_COLUMNS
 from isoline.kernels.drift.layout import FIRST_CATEGORY, NO_CATEGORY, OTHER_CATEGORIES, SLOT_COUNT
 from isoline.models.core.features import Features
-from isoline.models.events.cells import to_category, unmasked
-from isoline.models.events.rows import Rows, table_to_rows
-from isoline.models.options import MAX_FEATURES, ContextOptions
-from isoline.models.state import State, StateError
+from isoline.models.events.cells import unmasked
+from isoline.models.events.rows import Rows
+from isoline.models.options import ContextOptions
+from isoline.models.state import State
 
 OTHERS = "(others)"  # The name for all categories that came after the slots were full.
 _LONGEST_CATEGORY = 200
 
 
-class Inputs:
-    """A key in a fleet only ever gets blocks with the same columns, and never needs its `Features` made."""
+class Inputs(Features):
+    """Gives each category of a field a slot of its own, in order of first appearance."""
 
-    __slots__ = ("_features", "_slots", "context", "direct")
+    __slots__ = ("_slots",)
 
-    def __init__(self, context: ContextOptions) -> None:
-        self.context = context
-        self._slots: tuple[dict[str, int], ...] = tuple({} for _ in context.categorical)
-        self._features: Features | None = None
-        # Blocks with these names are stored as they are. None where every block has to be expanded.
-        self.direct: tuple[Hashable, ...] | None = ()
-        if context.lags or context.seasonality or context.categorical:
-            self.direct, self._features = None, Features(**dict(context))
+    def __init__(self, options: ContextOptions) -> None:
+        super().__init__(
+            options.time, options.seasonality, options.timezone, options.lags, options.categorical
+        )
+        self._slots: tuple[dict[str, int], ...] = tuple({} for _ in self.categorical)
 
     @property
-    def features(self) -> Features:
-        if self._features is None:
-            features = Features(**dict(self.context))
-            features.matrix(Rows(self.direct or (), np.empty((0, len(self.direct or ())))), True)
-            self._features = features
-        return self._features
-
-    @property
-    def sources(self) -> Sequence[Hashable]:
-        """The field that each column comes from."""
-        return self.direct or () if self._features is None else self._features.sources
+    def is_plain(self) -> bool:
+        """Whether the features' values are stored as they are."""
+        return self._context is None
 
     @property
     def nbytes(self) -> int:
-        if self._features is None:
+        if self._context is None:
             return 0
-        context = self._features.get_state()["context"] or {}
-        return 2500 + sum(array.nbytes for array in context.values()) + 150 * sum(map(len, self._slots))
+        return sum(array.nbytes for array in self._context.get_state().values()) + 150 * sum(
+            map(len, self._slots)
+        )
 
-    def by_name(self, columns: Sequence[int]) -> list[int]:
-        """The columns in an order that does not depend on the order of an event's fields."""
-        names = [*map(str, self.sources)] if self._features is None else self._features.columns
-        return sorted(columns, key=names.__getitem__)
+    def worth_watching(self, columns: Sequence[int]) -> list[int]:
+        """The columns in an order that does not depend on the order of an event's fields.
+
+        A category's rarity is left out: it depends on what came before, and the slots' counts say more.
+        """
+        rarities = range(0, CATEGORY_COLUMNS * len(self._slots), CATEGORY_COLUMNS)
+        return sorted((column for column in columns if column not in rarities), key=self.columns.__getitem__)
 
     def category(self, field: int, slot: int) -> str:
         return next((name for name, own in self._slots[field].items() if own == slot), OTHERS)
 
-    def rows(self, X: Any, timed: bool) -> Rows:
-        """With `timed`, a table's times are read if it has them."""
-        if isinstance(X, Rows):
-            return X
-        if not hasattr(X, "columns"):
+    def rows(self, X: Any) -> Rows:
+        """A 1-D array is one feature."""
+        if not isinstance(X, Rows) and not hasattr(X, "columns"):
             X = np.asarray(unmasked(X))
             X = X[:, None] if X.ndim == 1 and X.dtype.kind in "fiub" else X
-        elif timed and not self.context.seasonality:
-            context = self.context
-            return table_to_rows(X, context.time, ZoneInfo(context.timezone), context.categorical)
-        return self.features.rows(X)
+        return super().rows(X)
 
-    def vector(self, event: Mapping[Any, Any]) -> Floats:
-        features = self.features
-        row = features.vector(event, True)
-        if self.direct is not None:
-            self.direct = features.names
-        elif self._slots:
-            fields = enumerate(self.context.categorical)
-            return np.append(row, [self._slot(field, to_category(event.get(name))) for field, name in fields])
-        return row
+    def stored_row(self, event: Mapping[Any, Any]) -> Floats:
+        row = self.vector(event, True)
+        if not self._slots:
+            return row
+        return np.append(row, [self._slot(*each) for each in enumerate(self.categories(event))])
 
-    def matrix(self, rows: Rows, learn: bool) -> Floats:
+    def stored_rows(self, rows: Rows, learn: bool) -> Floats:
         """It may be the caller's own array."""
-        if self._features is None and not self.direct and len(rows.names) <= MAX_FEATURES:
-            self.direct = rows.names
-        if rows.names == self.direct:
-            return rows.values
-        values = self.features.matrix(rows, learn)
-        if self.direct is not None:
-            self.direct = self.features.names
+        values = self.matrix(rows, learn or self.lags > 0)  # Lags move on only by learning.
+        if not self._slots:
+            return values
         slots = np.full((len(rows), len(self._slots)), float(NO_CATEGORY))
-        for field, name in enumerate(self.context.categorical):
+        for field, name in enumerate(self.categorical):
             if name in rows.categories:
                 known = {cell: self._slot(field, cell) for cell in dict.fromkeys(rows.categories[name])}
                 slots[:, field] = [known[cell] for cell in rows.categories[name]]
-        return np.hstack([values, slots]) if self._slots else values
+        return np.hstack([values, slots])
 
     def cycles(self, rows: Rows, cycles: Floats) -> Floats | None:
-        """The `cycles` of the rows' columns, moved to the model's. `seasonality` and `lags` replace them."""
-        if self.context.seasonality or self.context.lags:
+        """The `cycles` of the rows' columns, moved to the model's. With seasonality or lags, none."""
+        if self.seasonal or self.lags:
             return None
-        if rows.names == self.direct:
+        if self.is_plain and rows.names == self.names:
             return cycles
         places = {name: j for j, name in enumerate(rows.names)}
         padded = np.hstack([cycles, np.full((len(cycles), 1), np.nan)])
@@ -118,23 +98,10 @@ class Inputs:
         return slots.get(category, OTHER_CATEGORIES)
 
     def get_state(self) -> State:
-        if self.direct is not None:
-            return {"names": self.direct}
-        return {"features": self.features.get_state(), "categories": [[*slots] for slots in self._slots]}
+        return super().get_state() | {"categories": [[*slots] for slots in self._slots]}
 
     def set_state(self, state: State) -> None:
-        if self.direct is not None:
-            names = tuple(map(hashable, state["names"]))
-            if len(set(names)) != len(names):
-                raise StateError("this saved drift model is damaged: a feature is named twice")
-            self.matrix(Rows(names, np.empty((0, len(names)))), True)
-            return
-        self.features.set_state(state["features"])
-        for field, categories in zip(range(len(self._slots)), state["categories"], strict=True):
+        super().set_state(state)
+        for field, categories in zip(range(len(self._slots)), state.get("categories", ()), strict=False):
             for category in categories:
                 self._slot(field, str(category))
-
-
-def hashable(name: Any) -> Hashable:
-    """A feature's name as it was before JSON made a list of it."""
-    return tuple(map(hashable, name)) if isinstance(name, list) else name

@@ -107,11 +107,11 @@ class DriftMemory:
         """A copy of up to this many of the last rows stored."""
         return self["ring"][self._last_places(rows)]
 
-    def fitted(self, sample: Floats, in_order: Callable[[list[int]], list[int]]) -> "DriftMemory":
+    def fitted(self, sample: Floats, choose: Callable[[list[int]], list[int]]) -> "DriftMemory":
         """This buffer or its successor, with a basis for the columns that have a value in `sample`."""
         sample = sample[:, : self.shape.width]
         is_present = np.isfinite(sample)
-        columns = in_order(np.flatnonzero(is_present.any(axis=0)).tolist() or [0])
+        columns = choose(np.flatnonzero(is_present.any(axis=0)).tolist()) or [0]
         basis = fit_basis(np.where(is_present, sample, np.nan)[:, columns])
         new = self if len(columns) == self.shape.watched else self._reshaped(self.shape.width, len(columns))
         new.set_basis(columns, basis)

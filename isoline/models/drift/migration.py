@@ -13,7 +13,6 @@ from isoline.kernels.drift.layout import NO_CATEGORY
 from isoline.kernels.drift.null import derive_null
 from isoline.kernels.drift.probes import MISSING, PER_FEATURE, WIDEST_LIMIT
 from isoline.models.drift.feeding import Feeder, as_kernel_takes
-from isoline.models.drift.inputs import Inputs
 from isoline.models.drift.memory import DriftMemory, Shape
 from isoline.models.state import State
 
@@ -26,17 +25,12 @@ def is_format_1(state: State) -> bool:
     return "position" in state
 
 
-def migrated(inputs: Inputs, shape: Shape, state: State) -> DriftMemory:
-    """Restores `inputs` too. `shape` is that of a new model with the same options."""
-    features = state["features"]
-    inputs.set_state({"names": features["names"], "features": features, "categories": [[]] * shape.fields})
-    shape = shape._replace(width=len(inputs.sources))
+def migrate(feeder: Feeder, state: State) -> None:
+    """Fill the memory of a new feeder, whose inputs have been restored."""
+    shape = feeder.memory.shape._replace(width=feeder.inputs.width)
     # The rows that waited go through a buffer that has no windows, and does not look for changes.
-    quiet = shape._replace(events=0, duration=0)
-    if "open" in state:
-        feeder = Feeder(inputs, _reference(quiet, state))
-    else:
-        feeder = Feeder(inputs, DriftMemory(quiet._replace(width=0)))
+    quiet = shape._replace(watched=shape.width, events=0, duration=0)
+    feeder.memory = _reference(quiet, state) if "open" in state else DriftMemory(quiet)
     for rows in state.get("sample", np.empty((0, 0))), state["waiting"]:
         values = np.full((len(rows), shape.width + shape.fields), np.nan)
         values[:, : rows.shape[1]], values[:, shape.width :] = rows, NO_CATEGORY
@@ -49,7 +43,7 @@ def migrated(inputs: Inputs, shape: Shape, state: State) -> DriftMemory:
         name: state[name] for name in ("pinned", "usual", "unlearned", "age", "caution", "flagged")
     }
     new["header"]["revision"] = state["revision"] + 1
-    return DriftMemory.from_state(shape, new)
+    feeder.memory = DriftMemory.from_state(shape, new)
 
 
 def _reference(shape: Shape, state: State) -> DriftMemory:

@@ -1,16 +1,15 @@
 """The drift detector's settings. Job files share them, so this imports neither river nor Numba."""
 
-import re
-from datetime import timedelta
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from isoline.models.durations import duration_text, seconds_in
+from isoline.models.options import ContextOptions
+
 MIN_WINDOW = 32
 MAX_WINDOW = 10**9
-
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION = re.compile(r"([1-9][0-9]{0,7}) ?([smhd])")
+_LONGEST_SECONDS = 10**12  # Longer than the calendar, and safe in microseconds.
 
 
 class DriftOptions(BaseModel):
@@ -27,10 +26,8 @@ class DriftOptions(BaseModel):
     @field_validator("window", mode="plain", json_schema_input_type=int | str)
     @classmethod
     def _count_or_duration(cls, window: Any) -> int | str:
-        if isinstance(window, timedelta):
-            window = f"{window.total_seconds():f}".removesuffix(".000000") + "s"
-        if isinstance(window, str) and _DURATION.fullmatch(window):
-            return window
+        if duration := duration_text(window):
+            return duration
         if hasattr(window, "__index__") and MIN_WINDOW <= window <= MAX_WINDOW:
             return int(window)
         raise ValueError(
@@ -43,4 +40,8 @@ class DriftOptions(BaseModel):
         """The window in microseconds, or None if it is a count."""
         if isinstance(self.window, int):
             return None
-        return int(self.window[:-1]) * _SECONDS[self.window[-1]] * 1_000_000
+        return min(seconds_in(self.window), _LONGEST_SECONDS) * 1_000_000
+
+
+class DriftArguments(DriftOptions, ContextOptions):
+    """All the arguments of `L2Drift`."""

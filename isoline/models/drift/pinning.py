@@ -24,7 +24,7 @@ def pinned(old: DriftMemory, inputs: Inputs, rows: Rows) -> DriftMemory:
     if times is not None:
         rows, times = _in_order(rows, np.argsort(times, kind="stable")), np.sort(times)
         windows = times // shape.duration if shape.duration else windows
-    values = inputs.matrix(rows, True)
+    values = inputs.stored_rows(rows, True)
     shape = shape._replace(width=values.shape[1] - shape.fields)
     usable = np.isfinite(values[:, : shape.width]).any(axis=1)
     if usable.sum() < FIT_ROWS:
@@ -35,7 +35,7 @@ def pinned(old: DriftMemory, inputs: Inputs, rows: Rows) -> DriftMemory:
 
     # It learns in a buffer that has no windows of its own, so that each task is one window.
     learner = DriftMemory(shape._replace(watched=shape.width, events=0, duration=0))
-    learner = learner.fitted(values[:: len(values) // _SAMPLE_ROWS + 1], inputs.by_name)
+    learner = learner.fitted(values[:: len(values) // _SAMPLE_ROWS + 1], inputs.worth_watching)
     learner.header["pinned"], learner.header["unlearned"] = True, len(ends) + 1
     tasks = np.column_stack([np.full(len(ends), learner.address), starts, ends, ends])
     kernel.feed(tasks, *as_kernel_takes(values, None, None), kernel.LAST)

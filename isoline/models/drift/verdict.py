@@ -44,7 +44,7 @@ def read_window(memory: DriftMemory, inputs: Inputs) -> Window:
         for name in blamed:
             if name in tests:
                 changes.append(_change_of_shares(memory, inputs, name, *tests[name]))
-            elif name in inputs.context.categorical:  # A reference of saved format 1 has no counts.
+            elif name in inputs.categorical:  # A reference of saved format 1 has no counts.
                 changes.append(FeatureChange(name))
             else:
                 changes.append(_change_of_values(memory, name, sources.index(name), run))
@@ -75,7 +75,7 @@ def _test_fields(memory: DriftMemory, inputs: Inputs, run: int) -> dict[Hashable
     """Each categorical field's counts and test, for the last `run` rows or else the open window."""
     tests: dict[Hashable, tuple[Floats, SharesTest]] = {}
     header = memory.header
-    for field, name in enumerate(inputs.context.categorical):
+    for field, name in enumerate(inputs.categorical):
         counts = (
             tally_of(memory.latest(run)[:, memory.shape.width + field])
             if run
@@ -94,7 +94,7 @@ def _test_fields(memory: DriftMemory, inputs: Inputs, run: int) -> dict[Hashable
 def _change_of_shares(
     memory: DriftMemory, inputs: Inputs, name: Hashable, counts: Floats, test: SharesTest
 ) -> FeatureChange:
-    field = inputs.context.categorical.index(name)
+    field = inputs.categorical.index(str(name))
     both = memory["history_slots"][field, :SLOT_COUNT].astype(float), counts[:SLOT_COUNT]
     before, after = ((each / each.sum()).tolist() for each in both)
 

@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from isoline.models.drift.inputs import hashable
 from isoline.models.state import State
 
 
@@ -84,6 +83,11 @@ class Window:
             shares = {
                 side: tuple(CategoryShare(**each) for each in change[side]) for side in ("gained", "lost")
             }
-            changes.append(FeatureChange(**change | shares | {"feature": hashable(change["feature"])}))
-        contributions = {hashable(name): share for name, share in state["contributions"]}
+            changes.append(FeatureChange(**change | shares | {"feature": _as_name(change["feature"])}))
+        contributions = {_as_name(name): share for name, share in state["contributions"]}
         return cls(**state | {"contributions": contributions, "changes": tuple(changes)})
+
+
+def _as_name(name: Any) -> Hashable:
+    """A feature's name as it was before JSON made a list of it."""
+    return tuple(name) if isinstance(name, list) else name

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from isoline.models.detector.fleet import process_keys
-from isoline.models.drift.estimator import update_keys
+from isoline.models.drift.fleet import update_keys
 from isoline.models.drift.window import Window
 from isoline.models.monitor.key_models import KeyModels
 from isoline.models.monitor.processor import add_fit, heading_at
