@@ -21,15 +21,16 @@ from isoline import StreamMonitor
 from isoline.models.monitor.key_monitor import KeyMonitor
 
 _DAY, _WEEK = 1440, 7 * 1440
-_NOW = 1_767_571_200  # minute 0, at which the warm-up ends
+_MONDAY = 1_767_571_200  # minute 0
+_NOW = 2 * _DAY  # the minute at which the warm-up ends
 
 
 def readings(keys: list[str], minutes: np.ndarray, features: int, rng: np.random.Generator) -> pa.Table:
     """Every key at every minute: a daily cycle that is lower for two days a week, with noise."""
-    minute = np.repeat(minutes, len(keys))
-    level = (100 + 40 * np.sin(2 * np.pi * minute / _DAY)) * np.where(minute % _WEEK < 2 * _DAY, 0.7, 1)
+    minute = np.repeat(_NOW + minutes, len(keys))
+    level = (100 + 40 * np.sin(2 * np.pi * minute / _DAY)) * np.where(minute % _WEEK >= 5 * _DAY, 0.7, 1)
     values = {f"x{j}": level + rng.normal(0, 3, len(minute)) for j in range(features)}
-    return pa.table({"key": keys * len(minutes), "t": _NOW + 60 * minute, **values})
+    return pa.table({"key": keys * len(minutes), "t": _MONDAY + 60 * minute, **values})
 
 
 def warm_states(count: int, features: int) -> list[bytes]:
