@@ -6,7 +6,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import apache_beam as beam
 import orjson
@@ -223,7 +223,7 @@ def _event_count(output: Output) -> Iterable[int]:
 
 
 def _histories(output: Output) -> Iterable[KeyHistories]:
-    return output.records.get(HISTORIES, ())
+    return cast(list[KeyHistories], output.records.get(HISTORIES, []))
 
 
 def _timelines(output: Output) -> Iterator[Record]:

@@ -60,7 +60,8 @@ class Turn:
         self._step, self._group, self._state, self._now = step, group, state, now
         self._delay = round(step.options.allowed_delay * _SECOND)
         self._saved = state.schedule.read()
-        self._load, self._release_at, self._check_at = self._saved or (0, END_OF_TIME, END_OF_TIME)
+        schedule: tuple[int, int, int] = self._saved or (0, END_OF_TIME, END_OF_TIME)
+        self._load, self._release_at, self._check_at = schedule
         self._waiting = waiting.WaitingEvents(state.buffer, self._read, self._ordered)
         self._opened: StoredModels | None = None
         self._outputs: list[Output] = []
@@ -170,11 +171,14 @@ class Turn:
             self._plan(self._expires_at(key) or key.heard + _HOUR)
 
     def _run_by_the_clock(self, events: MixedBlock) -> None:
-        """With no watermark, a key is heard when its events arrive."""
+        """With no watermark, a key is heard when its events arrive. After a stall it may catch up."""
         now = time.time_ns() // 1000
         self._run(MixedBlock(events.streams, with_column(events.block, STAMP, np.full(len(events), now))))
         if self._check_at <= now:
-            self._check(now)
+            if (since := self._state.unconfirmed.read()) is None:
+                self._state.unconfirmed.write(now)
+            elif now - since >= _CONFIRM_SECONDS * _SECOND:
+                self._check(since, is_live=True)
 
     def _check(self, now: int, is_live: bool = False) -> None:
         """Open the silences that are due, and forget the keys that have expired.

@@ -66,6 +66,18 @@ def test_a_stream_that_stops_altogether_is_silent_once_real_time_has_passed():
     ]
 
 
+def test_without_a_watermark_a_key_is_missed_by_the_clock_but_not_for_our_own_stall(monkeypatch):
+    group, events = OneGroup(**SPEC), machine_events(rows=300)
+    group.step = group.step._replace(has_watermark=False)
+    for event in events:
+        second = event["t"] - START
+        monkeypatch.setattr(time, "time_ns", lambda at=second + 3600 * (second >= 100): at * 10**9)
+        if event["machine"] == "m0" or second < 200:
+            group.feed([event])
+        assert second > 259 or not silences(group.records)
+    assert silences(group.records) == [("m1", "open", None)]
+
+
 @both_ways
 def test_a_key_of_several_columns_and_drift_alone(through):
     events = [event | {"site": "a|b"} for event in machine_events(rows=860)]

@@ -49,5 +49,6 @@ def _note(record: logging.LogRecord) -> bool:
 
 if _NOTES in os.environ:  # This is a worker: it ends without a word, and its parent explains.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    sys.excepthook = threading.excepthook = lambda *_: os._exit(1)
+    sys.excepthook = lambda *_: os._exit(1)
+    threading.excepthook = lambda _: os._exit(1)
     logging.getLogger("apache_beam.runners.common").addFilter(_note)
