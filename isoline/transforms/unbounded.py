@@ -31,11 +31,12 @@ _CONFIRM = beam.DoFn.TimerParam(TimerSpec("confirm", TimeDomain.REAL_TIME))
 _END = beam.DoFn.TimerParam(TimerSpec("end", TimeDomain.WATERMARK))
 
 
-def _callback(timer: Any, action: Callable[[Turn], None]) -> Any:
-    """Beam finds a method's state and timers by its parameters' defaults, and the method by its name."""
+def _method(name: str, action: Callable[[Turn], None] | None = None) -> Any:
+    """`process`, or a timer's callback. Beam finds its state and timers by its parameters' defaults."""
 
-    def callback(
+    def method(
         self: "ProcessStream",
+        element: Any = beam.DoFn.ElementParam,
         group: Any = beam.DoFn.KeyParam,
         at: Any = beam.DoFn.TimestampParam,
         buffer: Any = _BUFFER,
@@ -50,53 +51,30 @@ def _callback(timer: Any, action: Callable[[Turn], None]) -> Any:
         confirm: Any = _CONFIRM,
         end: Any = _END,
     ) -> list[Output]:
-        if schedule.read() is None:
-            return []  # The input has ended.
+        if group == REJECTED:
+            return [Output(records={"rejected": orjson.loads(element[1])})]
         models = ModelCells(head, snapshot, log, small, large)
-        turn = Turn(
-            self.step, group, GroupState(buffer, schedule, unconfirmed, models, wake, confirm, end), at.micros
-        )
-        action(turn)
+        state = GroupState(buffer, schedule, unconfirmed, models, wake, confirm, end)
+        turn = Turn(self.step, group, state, at.micros)
+        if action is None:
+            turn.receive(element[1])
+        elif schedule.read() is not None:
+            action(turn)
+        else:
+            return []  # The input has ended.
         return turn.close()
 
-    callback.__name__ = action.__name__
-    return on_timer(timer.timer_spec)(callback)
+    method.__name__ = name
+    return method
 
 
 class ProcessStream(LeanDoFn):
     """Keeps a group's events until the watermark passes them, and then runs its models."""
 
-    wake, confirm, end = (
-        _callback(_WAKE, Turn.wake),
-        _callback(_CONFIRM, Turn.confirm),
-        _callback(_END, Turn.end),
-    )
+    process = _method("process")
+    wake = on_timer(_WAKE.timer_spec)(_method("wake", Turn.wake))
+    confirm = on_timer(_CONFIRM.timer_spec)(_method("confirm", Turn.confirm))
+    end = on_timer(_END.timer_spec)(_method("end", Turn.end))
 
     def __init__(self, step: StreamStep) -> None:
         self.step = step
-
-    def process(
-        self,
-        element: tuple[Stream, bytes],
-        at: Any = beam.DoFn.TimestampParam,
-        buffer: Any = _BUFFER,
-        schedule: Any = _SCHEDULE,
-        unconfirmed: Any = _UNCONFIRMED,
-        head: Any = _HEAD,
-        snapshot: Any = _SNAPSHOT,
-        log: Any = _LOG,
-        small: Any = _SMALL,
-        large: Any = _LARGE,
-        wake: Any = _WAKE,
-        confirm: Any = _CONFIRM,
-        end: Any = _END,
-    ) -> list[Output]:
-        group, packed = element
-        if group == REJECTED:
-            return [Output(records={"rejected": orjson.loads(packed)})]
-        models = ModelCells(head, snapshot, log, small, large)
-        turn = Turn(
-            self.step, group, GroupState(buffer, schedule, unconfirmed, models, wake, confirm, end), at.micros
-        )
-        turn.receive(packed)
-        return turn.close()
