@@ -164,7 +164,7 @@ def cuts(first: int, last: int, most: int, spans: Iterable[tuple[int, int]]) -> 
     places = [grid(first, last, most)]
     for start, end in spans:
         length = end - start + 1
-        places.append(grid(start - length, end + length, 3 * _STEPS_IN_A_CLOSE_UP))
+        places.append(grid(start - length, end + length + 1, 3 * _STEPS_IN_A_CLOSE_UP))
         places += [np.arange(edge - CONTEXT, edge + CONTEXT + 2) for edge in (start, end)]
     return np.concatenate(places)
 

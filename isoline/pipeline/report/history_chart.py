@@ -121,8 +121,9 @@ def _feature_strips(steps: Steps) -> list[_Strip]:
     strips = []
     for name in steps.names:
         own = steps.feature(name)
-        lowest, highest, low, high = rounded([own.min, own.max, own.low, own.high])
-        band = {"between": [low, high], "band": True, "fillcolor": plotting.PALE_GREEN, "line": {"width": 0}}
+        floor = -np.inf if (own.min < 0).any() else 0  # A count's band would waste room below zero.
+        lowest, highest, low, high = rounded([own.min, own.max, own.low.clip(floor), own.high])
+        band = {"between": [low, high], "band": True, "fillcolor": plotting.PALE_GREEN}
         values = {"between": [lowest, highest], "fillcolor": plotting.PALE_BLUE, "line": {"width": 1}}
         strips.append(_Strip(_caption(name), [values] if np.isnan(own.low).all() else [band, values]))
     return strips

@@ -1,7 +1,7 @@
-"""Two pictures of normal: the values that a key's final model accepts, and values against expected ones.
+"""What a key's final model accepts, with its ordinary events and its incidents.
 
-The detector also judges each value against its forecast, so usual values can make an incident. The first
-picture therefore marks only the incidents that lie outside its region, and names the others.
+The model judges a value against what it expects at that moment, so the axes show the difference.
+An incident can lie inside the region, as a long small shift does. It is then named, and not marked.
 """
 
 import math
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from isoline.kernels.arrays import Flags, Floats
+from isoline.models.events.rows import Rows
 from isoline.models.history.steps import Steps
 from isoline.models.state import StateError
 from isoline.pipeline.errors import JobError
@@ -41,56 +42,32 @@ def level_set_charts(
             yield stream, figure
 
 
-def expectation_chart(stream: Stream) -> Figure | None:
-    """The most blamed feature against what was expected of it. Ordinary events lie along the diagonal."""
-    if (steps := stream.steps) is None or not steps.names:
-        return None
-    name, ordinary = steps.names[0], _ordinary(stream, steps)
-    own = steps.feature(name)
-    dots = np.array([own.expected[ordinary], own.first[ordinary]])
-    blamed = [
-        (incident, cause)
-        for incident in stream.incidents
-        for cause in incident.main_causes
-        if cause["feature"] == name and None not in (cause["observed"], cause["expected"])
-    ][:_INCIDENTS]
-    if not (blamed and np.isfinite(dots).all(axis=0).any()):
-        return None
-    places = np.array([[cause[part] for _, cause in blamed] for part in ("expected", "observed")])
-    ends = _range(dots[1], places.ravel())
-    diagonal = {"x": ends, "y": ends, "line": {"color": plotting.GREEN, "width": 1}, "hoverinfo": "skip"}
-    marks = _marks([incident for incident, _ in blamed], places, [ends, ends])
-    title = plotting.text(name, 24)
-    layout = {"height": _HEIGHT, "xaxis": titled(f"{title}, as expected", range=ends)}
-    layout["yaxis"] = titled(f"{title}, as it was", range=ends)
-    return {
-        "data": [diagonal, _DOT | {"x": rounded(dots[0]), "y": rounded(dots[1])}, marks],
-        "layout": layout,
-    }
-
-
 def _level_set_chart(detector: Any, stream: Stream, alarm_score: float | None) -> Figure | None:
     """With one feature, the score against its value. None in warm-up, or with no feature that varies."""
-    assert stream.steps is not None
-    ordinary = _ordinary(stream, stream.steps)
-    samples = {name: stream.steps.feature(name).first[ordinary] for name in stream.steps.names}
+    steps = stream.steps
+    assert steps is not None
+    misses = (steps.readings.first - steps.readings.expected)[:, _ordinary(stream, steps)]
+    samples = dict(zip(steps.names, misses, strict=True))
     samples = {name: sample for name, sample in samples.items() if np.isfinite(sample).any()}
     names = [name for name in samples if name in stream.suspects or len(np.unique(samples[name])) > 1][:2]
     if not names or detector.last_fit is None:
         return None
+    if not np.isfinite(expected := _expected_next(detector, steps, names)).all():
+        return None
 
-    def scores(values: Any) -> Floats:
-        """On the grid of the values of each feature."""
+    def scores(differences: Any) -> Floats:
+        """On the grid of each feature's differences from what is expected."""
+        values = [own + centre for own, centre in zip(differences, expected, strict=True)]
         across = values[0] if len(names) == 2 else values[0][:1]
         return detector.contour_scores(names[0], names[-1], across, values[-1])
 
     incidents = [i for i in stream.incidents if i.causes and i.causes[0]["feature"] in names][:_INCIDENTS]
-    places = np.array([[incident.worst_value(name) for incident in incidents] for name in names])
+    places = np.array([[incident.worst_miss(name) for incident in incidents] for name in names])
     there = np.array([scores(place[:, None]).item() for place in places.T])
     outside = (there > (alarm_score or 3)) & np.isfinite(places).all(axis=0)
     ranges = [_range(samples[name], row[outside]) for name, row in zip(names, places, strict=True)]
     grids = [_grid(samples[name], ends) for name, ends in zip(names, ranges, strict=True)]
-    titles = [plotting.text(name, 30) for name in names]
+    titles = [f"{plotting.text(name, 22)} − expected" for name in names]
     if len(names) == 1:
         curve = scores(grids)[:, 0]
         places, titles = np.vstack([places, there]), [*titles, "score"]
@@ -110,6 +87,14 @@ def _level_set_chart(detector: Any, stream: Stream, alarm_score: float | None) -
         "features": len(names),
         "inside": [incident.number for incident in incidents if incident not in shown],
     }
+
+
+def _expected_next(detector: Any, steps: Steps, names: list[str]) -> Floats:
+    """At the moment for which `contour_scores` answers. A copy is shown one more event."""
+    times = None if steps.times is None else steps.times[1, -1:] + steps.spacing()
+    event = Rows(tuple(names), np.zeros((1, len(names))), times)
+    copy = detector.from_bytes(detector.to_bytes())
+    return copy.process_many(event, learn=False, bands=True).bands[1, 0]
 
 
 def _ordinary(stream: Stream, steps: Steps) -> np.ndarray:

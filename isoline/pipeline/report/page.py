@@ -16,7 +16,6 @@ from isoline.models.history.worst import BRIEF, CLOSE_UPS_OF_ANY_KEY, FULL, KEYS
 from isoline.pipeline.report import charts, formats, plotting
 from isoline.pipeline.report.findings import MOST_KEYS, Findings
 from isoline.pipeline.report.history_chart import history_chart, shaded, surroundings
-from isoline.pipeline.report.level_set import expectation_chart
 from isoline.pipeline.report.plotting import Figure
 from isoline.pipeline.report.stream import Stream, link
 
@@ -84,7 +83,6 @@ def _key(
     asked = findings.summary.get("alarm_rate_asked")
     figures = {
         "history": history_chart(findings, stream, detail, chosen),
-        "expectation": expectation_chart(stream),
         "level-set": level_set,
         "rate": charts.rate_chart(stream, asked, detail.steps // 4) if findings.has_detector else None,
         "bandwidth": charts.bandwidth_chart(stream, detail.steps // 4),

@@ -68,15 +68,16 @@ class Incident:
             return None
         return float(np.quantile(values[known], 0.5, weights=weights[known], method="inverted_cdf"))
 
-    def worst_value(self, feature: str) -> float:
-        """The feature's value at the incident's worst moment, or NaN."""
+    def worst_miss(self, feature: str) -> float:
+        """How far the feature was above what was expected at the incident's worst moment, or NaN."""
         for cause in self.causes:
-            if cause["feature"] == feature and cause["observed"] is not None:
-                return cause["observed"]
+            if cause["feature"] == feature and None not in (cause["observed"], cause["expected"]):
+                return cause["observed"] - cause["expected"]
         steps, inside = self.stream.steps, self._steps()
         if steps is None or inside.start == inside.stop:
             return np.nan
-        return float(steps.feature(feature).first[inside][steps.peaks[inside].argmax()])
+        own = steps.feature(feature)
+        return float((own.first - own.expected)[inside][steps.peaks[inside].argmax()])
 
     def _steps(self) -> slice:
         steps = self.stream.steps

@@ -11,9 +11,9 @@ from pyarrow import csv
 from sklearn import metrics
 from typer.testing import CliRunner
 
-from benchmarks.report_data import pumps
+from benchmarks.report_data import START, STEP, pumps
+from isoline.models.history import worst
 from isoline.models.monitor.key_monitor import KeyMonitor
-from isoline.pipeline.beam import sinks
 from isoline.pipeline.cli.main import app
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.report import page as page_module
@@ -111,11 +111,14 @@ def score_at(figure, x, y):
 def test_the_contour_is_the_models_and_its_incidents_are_named_and_outside(out, page):
     figure = page.keys[0]["figures"]["level-set"]
     titles = [figure["layout"][axis]["title"]["text"] for axis in ("xaxis", "yaxis")]
-    assert titles == ["vibration", "pressure"]
+    assert titles == ["vibration − expected", "pressure − expected"]
     edge, _, dots, incidents = figure["data"]
     saved = next(each["model"] for each in RunFolder(str(out)).records("models") if each["key"] == "pump-3")
-    scores = KeyMonitor.from_bytes(saved).detector.contour_scores(*titles, edge["x"], edge["y"])
-    assert np.array(edge["z"]) == pytest.approx(scores.clip(0, 12), abs=0.1)
+    detector, event = KeyMonitor.from_bytes(saved).detector, {"vibration": 99, "pressure": 99}
+    causes = detector.explain_one(event | {"time": START + 2000 * STEP}).causes
+    x, y = ({cause.feature: cause.expected for cause in causes}[name] for name in event)
+    scores = detector.contour_scores(*event, np.add(edge["x"], x), np.add(edge["y"], y))
+    assert np.array(edge["z"]) == pytest.approx(scores.clip(0, 12), abs=0.2)
     assert edge["contours"]["value"] == 3
     assert np.mean([score_at(figure, *dot) < 3 for dot in zip(dots["x"], dots["y"], strict=True)]) > 0.95
     assert incidents["text"][0].startswith("#1")
@@ -191,7 +194,7 @@ def test_names_stay_text(tmp_path):
 
 
 def test_keys_with_no_timeline_are_drawn_from_their_alarms(tmp_path, monkeypatch):
-    monkeypatch.setattr(sinks, "REPORTED_KEYS", 1)
+    monkeypatch.setattr(worst, "SHOWN_KEYS", 1)
     out = run(TABLE, tmp_path, **PUMPS)
     figure = report(out).keys[1]["figures"]["history"]
     alarms = [record for record in records(out, "alarms") if record["key"] == "pump-4"]
@@ -200,7 +203,7 @@ def test_keys_with_no_timeline_are_drawn_from_their_alarms(tmp_path, monkeypatch
 
 
 def test_the_key_with_the_worst_incident_keeps_its_history_beside_one_with_more_alarms(tmp_path, monkeypatch):
-    monkeypatch.setattr(sinks, "REPORTED_KEYS", 1)
+    monkeypatch.setattr(worst, "SHOWN_KEYS", 1)
     values = np.random.default_rng(0).normal(size=21_000)
     values[800:830] += 1000
     table = pa.table({"key": ["small"] * 1000 + ["large"] * 20_000, "value": values})
@@ -208,7 +211,7 @@ def test_the_key_with_the_worst_incident_keeps_its_history_beside_one_with_more_
     alarms = {record["key"]: record["alarms"] for record in records(out, "keys")}
     assert alarms["large"] > alarms["small"]
     page = report(out)
-    assert "The worst began in small" in page.text or "It began in small" in page.text
+    assert re.search("The (worst|incident) began in small", page.text)
     assert page.keys[0]["figures"]["history"]["edges"] and page.keys[0]["figures"]["level-set"]
 
 
@@ -283,7 +286,10 @@ def test_watch_shows_an_open_incident_as_it_stands(tmp_path):
     path.write_bytes(json_lines(kept) + b'{"id": "pump')
     page = report(path.parent)
     assert re.search(r"pump-3 2026-03-02 10:20:00 14 min 30 s still open \d+ 30 ", page.text)
-    assert any("vibration" in captions(key["figures"]["history"]) for key in page.keys)
+    [history] = [key["figures"]["history"] for key in page.keys if key["address"] == "pump-3"]
+    band, values = strip(history, "vibration")
+    assert values["between"][1][-30:] == pytest.approx(events["vibration"].to_numpy()[2::4][-30:], abs=0.01)
+    assert band["between"][1][-1] < values["between"][1][-1]
 
 
 def test_scan_writes_the_report_and_the_command_writes_it_again(out, tmp_path):

@@ -21,8 +21,11 @@ class HistoryChart {
     Object.assign(this, { element, figure, template, onZoom });
     this.isDate = figure.layout.xaxis.type === "date";
     const xs = [...figure.edges, ...figure.data.flatMap((trace) => trace.x ?? [])];
-    xs.push(...figure.layout.shapes.filter((shape) => shape.type === "rect").flatMap(({ x0, x1 }) => [x0, x1]));
-    const [first, last] = extremes(xs);
+    const stretches = figure.layout.shapes.filter((shape) => shape.type === "rect");
+    const [first, lastStart] = extremes([...xs, ...stretches.map(({ x0 }) => x0)]);
+    // A silence that never ends would squash all that came before it.
+    const [, lastEnd] = extremes([lastStart, ...stretches.map(({ x1 }) => x1)]);
+    const last = Math.min(lastEnd, lastStart + (lastStart - first) / 8);
     const margin = figure.edges.length && last > first ? 0 : (last - first) / 50 || (this.isDate ? 6e5 : 1);
     this.whole = this.range = [first - margin, last + margin];
   }
@@ -137,7 +140,7 @@ class HistoryChart {
     const outline = points.flat();
     const drawn = { ...trace, x: outline.map(([x]) => x), y: outline.map(([, y]) => y), hoverinfo: "skip" };
     if (between) drawn.fill = "toself";
-    if (band) return [drawn];
+    if (band) return [{ ...drawn, line: { width: 0, simplify: false } }];
     const normal = this.figure.data.find((other) => other.band && other.yaxis === trace.yaxis)?.between;
     const span = (a, b) => (a === b ? digits.format(a) : `${digits.format(a)} to ${digits.format(b)}`);
     const hovertext = low.map(
