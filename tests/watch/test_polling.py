@@ -57,7 +57,7 @@ def test_the_past_is_learned_without_paging_and_the_present_pages(world):
     assert steps_of() == list(range(HISTORY.start, NOW + 60 * 60, 60))
 
 
-@pytest.mark.parametrize(("fault", "statuses"), [(range(-5, 5), ["open", "closed"]), (range(-9, -3), [])])
+@pytest.mark.parametrize(("fault", "statuses"), [(range(-5, 5), ["open", "closed"]), (range(-28, -24), [])])
 def test_an_incident_from_the_past_pages_only_if_it_goes_on(world, fault, statuses):
     world.server.series = [({"host": "a"}, noisy(fault))]
     watch_steps(world.job, [*POLLS, *(world.at(minute) for minute in range(60))])
