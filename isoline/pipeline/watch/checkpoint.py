@@ -36,7 +36,7 @@ COMMIT;
 """
 
 
-class SavedKey(NamedTuple):
+class KeyEntry(NamedTuple):
     key: str
     seen_at: float
     step: int
@@ -72,8 +72,8 @@ class CheckpointStore:
             if self._database.execute("PRAGMA user_version").fetchone() == (0,):
                 self._database.executescript(_FORMAT_2)
 
-    def keys(self) -> list[SavedKey]:
-        return [*map(SavedKey._make, self._database.execute("SELECT key, seen_at, step, is_ready FROM keys"))]
+    def keys(self) -> list[KeyEntry]:
+        return [*map(KeyEntry._make, self._database.execute("SELECT key, seen_at, step, is_ready FROM keys"))]
 
     def model(self, key: str) -> tuple[bytes, bytes]:
         """The small and the large part."""
@@ -83,7 +83,7 @@ class CheckpointStore:
             raise StateError("a model is missing")
         return parts
 
-    def put(self, saved: SavedKey, small: bytes, large: bytes | None) -> None:
+    def put(self, saved: KeyEntry, small: bytes, large: bytes | None) -> None:
         """`large` is None if it has not changed. Like `delete`, it lasts only once `commit` has followed."""
         query = "REPLACE INTO keys (key, seen_at, step, is_ready, state) VALUES (?, ?, ?, ?, ?)"
         self._database.execute(query, [*saved, small])

@@ -17,8 +17,8 @@ from isoline.pipeline.read.layout import Layout
 from isoline.pipeline.read.live import JsonDecoder, Lines
 from isoline.pipeline.watch.checkpoint import CheckpointStore, explained, locked
 from isoline.pipeline.watch.compatibility import check_progress
+from isoline.pipeline.watch.dispatch import Dispatcher
 from isoline.pipeline.watch.engine import Watcher
-from isoline.pipeline.watch.findings import Findings
 from isoline.pipeline.watch.follow import FollowedFile
 from isoline.pipeline.watch.inputs import Input, KafkaInput, StandardInput
 from isoline.pipeline.watch.outbox import Outbox
@@ -58,9 +58,9 @@ def watch(job: Job, until_end: bool, should_stop: Callable[[], bool]) -> Summary
                 _rehearse(job)
             log.info("watching %s", "standard input" if settings.input == STDIN else settings.input_name)
             _follow(source, engine, should_stop)
-            engine.findings.save_history(force=True)
+            engine.dispatcher.save_history(force=True)
             engine.save_models()
-            engine.findings.outbox.drain(_PATIENCE_SECONDS, should_stop)
+            engine.dispatcher.outbox.drain(_PATIENCE_SECONDS, should_stop)
             return engine.summary()
     except OSError as error:
         raise JobError(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
@@ -80,8 +80,8 @@ def recovered(job: Job, settings: Settings, should_stop: Callable[[], bool]) -> 
 
         @contextmanager
         def engine_for(job: Job) -> Iterator[Watcher]:
-            with closing(Findings(job, settings, store.progress, outbox, should_stop)) as findings:
-                yield Watcher(job, settings, store, findings)
+            with closing(Dispatcher(job, settings, store.progress, outbox, should_stop)) as dispatcher:
+                yield Watcher(job, settings, store, dispatcher)
 
         # Records that were written before a crash must come out the same, so a retune applies after them.
         if is_cut_off and (before := _as_saved(job, store.progress["spec"])) != job:
@@ -125,7 +125,7 @@ def _follow(source: Input, engine: Watcher, should_stop: Callable[[], bool]) -> 
             clock += now - before
         engine.waited(0 if lines else min(now - began, _LONGEST_READ))
         engine.step(lines, source.position(), clock, source.ended)
-        engine.findings.outbox.check()
+        engine.dispatcher.outbox.check()
         engine.save_for(_SAVING_SHARE * (now - before))
         if engine.has_unsaved_steps and now >= due:
             engine.commit(_SAVING_SECONDS)

@@ -22,7 +22,7 @@ from isoline.pipeline.read.live import Decoded, Lines
 from isoline.pipeline.watch import compatibility
 from isoline.pipeline.watch.checkpoint import CheckpointStore
 from isoline.pipeline.watch.decoders import Decoder
-from isoline.pipeline.watch.findings import Findings
+from isoline.pipeline.watch.dispatch import Dispatcher
 from isoline.pipeline.watch.joining import part_of
 from isoline.pipeline.watch.journal import Step
 from isoline.pipeline.watch.keys import Keys
@@ -46,8 +46,8 @@ class Watcher:
     Making one recovers from the checkpoint.
     """
 
-    def __init__(self, job: Job, settings: Settings, store: CheckpointStore, findings: Findings) -> None:
-        self.job, self.spec, self.findings = job, job.spec(), findings
+    def __init__(self, job: Job, settings: Settings, store: CheckpointStore, dispatcher: Dispatcher) -> None:
+        self.job, self.spec, self.dispatcher = job, job.spec(), dispatcher
         self._store, self._journal, saved = store, store.journal, store.progress
         self._step = self._saved_step = saved.get("step", 0)
         self.clock: float = saved.get("clock", 0.0)  # seconds of running: downtime makes no key idle
@@ -70,7 +70,7 @@ class Watcher:
         self._decoder = Decoder(job, settings.is_csv, decoder)
         if not saved:
             self._save()  # before any output file exists, which a restart would otherwise refuse
-        findings.open()
+        dispatcher.open()
         self._recover(saved.get("input", self._input))
         self._is_checked = self.spec.features is not None
 
@@ -136,7 +136,7 @@ class Watcher:
             self._folders.save(self.keys.peek(key))
 
     def summary(self) -> Summary:
-        return summarise(self.job, self._decoder.layout, self._decoder.doubts, self.findings.tally)
+        return summarise(self.job, self._decoder.layout, self._decoder.doubts, self.dispatcher.tally)
 
     def _present(self) -> State:
         return {"step": self._step, "decoder": self._decoder.get_state()}
@@ -155,7 +155,7 @@ class Watcher:
         if learned < self._saved_step:
             raise StateError("its journal is damaged or cut short")
         self.position = resumed(self._inputs, self._input)[1]
-        self.findings.drop_rest()
+        self.dispatcher.drop_rest()
         self.commit_all()
 
     def _catch_up(self, step: Step) -> None:
@@ -168,9 +168,9 @@ class Watcher:
                 self.keys.process([events.keys[code] for code in chosen], *part_of(block, codes, chosen))
 
     def _save_and_tell(self) -> None:
-        self.findings.secure()
+        self.dispatcher.secure()
         self._save()
-        self.findings.committed(self.summary())
+        self.dispatcher.committed(self.summary())
 
     def _save(self) -> None:
         self._inputs.pop(self._input, None)
@@ -190,7 +190,7 @@ class Watcher:
             "roll": self._roll.get_state(),
         }
         self.keys.save_urgent()
-        self._store.commit(progress | self.findings.get_state())
+        self._store.commit(progress | self.dispatcher.get_state())
         self._saved_step, self.saved_at = self._step, time.time()
 
     def _decode(self, step: Step) -> list[_Events]:
@@ -221,19 +221,19 @@ class Watcher:
         self.keys.step, self.keys.clock, self.keys.counts = (
             step.number,
             step.clock,
-            self.findings.tally.counts,
+            self.dispatcher.tally.counts,
         )
-        self.findings.is_history = step.position.get("is_history", False)
+        self.dispatcher.is_history = step.position.get("is_history", False)
         if step.waited:
-            self.findings.add_incidents(self._roll.wait(step.waited))
+            self.dispatcher.add_incidents(self._roll.wait(step.waited))
         for key in self._expired(self.clock):
-            self.findings.add(self.keys.finish(key))
-            self.findings.add_incidents(self._roll.forget(key))
+            self.dispatcher.add(self.keys.finish(key))
+            self.dispatcher.add_incidents(self._roll.forget(key))
             self._folders.save(self.keys.peek(key))
             self.keys.forget(key)
             self._expired_at[key] = step.number
         for each in events:
-            self.findings.tally.add_events(each.batch, len(each.unreadable))
+            self.dispatcher.tally.add_events(each.batch, len(each.unreadable))
             output = Output()
             for block, codes in each.runs:
                 self._learned |= _names(block)
@@ -241,11 +241,11 @@ class Watcher:
                 self._roll.add(output, behind=step.position.get("is_behind", False))
             rejected = each.unreadable + each.unusable + output.records.get("rejected", [])
             output.records["rejected"] = sorted(rejected, key=itemgetter("row"))
-            self.findings.add(output)
+            self.dispatcher.add(output)
         if step.last:
             for key in sorted(self.keys.slots):
-                self.findings.add(self.keys.finish(key))
-            self.findings.add_incidents(self._roll.finish())
+                self.dispatcher.add(self.keys.finish(key))
+            self.dispatcher.add_incidents(self._roll.finish())
 
     def _expired(self, clock: float) -> list[str]:
         return self.keys.last_seen_before(clock - self.job.idle_expiry) if self.job.idle_expiry else []

@@ -16,7 +16,7 @@ from isoline.models.monitor.kinds import class_for
 from isoline.models.monitor.processor import KeyProcessor
 from isoline.models.monitor.records import Output
 from isoline.models.monitor.spec import EventSpec
-from isoline.pipeline.watch.checkpoint import CheckpointStore, SavedKey
+from isoline.pipeline.watch.checkpoint import CheckpointStore, KeyEntry
 from isoline.pipeline.watch.joining import joined, part_of
 
 _IDLE_SECONDS = 7200
@@ -187,7 +187,7 @@ class Keys:
         if facts["is_changed"]:
             revision = model.revision
             large = model.large_bytes() if revision != self._saved_revisions[slot] else None
-            saved = SavedKey(
+            saved = KeyEntry(
                 model.key, float(facts["seen_at"]), int(facts["changed_step"]), bool(facts["is_ready"])
             )
             self._store.put(saved, model.small_bytes(), large)

@@ -26,8 +26,11 @@ _COUNTERS = {
 _GAUGES: dict[str, tuple[Callable[[Watcher], float], str]] = {
     "keys": (lambda engine: len(engine.keys.slots), "Keys that have a model."),
     "keys_in_memory": (lambda engine: engine.keys.in_memory, "Keys whose model is in memory."),
-    "open_incidents": (lambda engine: len(engine.findings.open_incidents), "Incidents that are open now."),
-    "pages_waiting": (lambda engine: engine.findings.outbox.waiting, "Pages that no receiver has taken yet."),
+    "open_incidents": (lambda engine: len(engine.dispatcher.open_incidents), "Incidents that are open now."),
+    "pages_waiting": (
+        lambda engine: engine.dispatcher.outbox.waiting,
+        "Pages that no receiver has taken yet.",
+    ),
     "last_checkpoint_timestamp_seconds": (
         lambda engine: engine.saved_at,
         "When the last checkpoint was made.",
@@ -41,8 +44,8 @@ class _Collector:
 
     def collect(self) -> Iterator[Any]:
         for name, (count, meaning) in _COUNTERS.items():
-            yield CounterMetricFamily(f"isoline_{name}", meaning, self.engine.findings.tally.counts[count])
-        refused = self.engine.findings.outbox.refused
+            yield CounterMetricFamily(f"isoline_{name}", meaning, self.engine.dispatcher.tally.counts[count])
+        refused = self.engine.dispatcher.outbox.refused
         yield CounterMetricFamily("isoline_pages_refused", "Pages that a receiver refused for good.", refused)
         for name, (read, meaning) in _GAUGES.items():
             yield GaugeMetricFamily(f"isoline_{name}", meaning, read(self.engine))

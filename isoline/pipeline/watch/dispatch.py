@@ -20,7 +20,7 @@ from isoline.pipeline.write.tally import Tally
 log = logging.getLogger(__name__)
 
 
-class Findings:
+class Dispatcher:
     """`saved` is the checkpoint's progress. Nothing is written before `open`."""
 
     def __init__(
