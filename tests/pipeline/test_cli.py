@@ -100,7 +100,9 @@ def test_scan_names_flags_where_a_job_would_name_settings():
         command("scan", "b.csv", "--time", "time")
     with pytest.raises(JobError, match=r"^--key: b\.csv has no column 'k'"):
         command("scan", "b.csv", "--key", "k")
-    assert "every row fell in warm-up" in command("scan", "b.csv", "--time", "time", "--time-format", "day-first")
+    assert "every row fell in warm-up" in command(
+        "scan", "b.csv", "--time", "time", "--time-format", "day-first"
+    )
 
 
 def test_check_shows_the_columns_and_writes_nothing():

@@ -47,6 +47,8 @@ def test_watch_refuses_them_too(tmp_path, name):
     path, output = write(tmp_path / name, metrics(steps=12)), {"path": str(tmp_path / "out")}
     with pytest.raises(JobError, match=r"set key: \[host, metric\]"):
         watch(job_for(path, key="host", output=output), True, lambda: False)
+    summary = watch(job_for(path, key=["host", "metric"], output=output), True, lambda: False)
+    assert (summary["keys"], summary["rows_scored"]) == (9, 108)
 
 
 def test_with_no_key_every_separating_column_is_named(tmp_path):

@@ -76,7 +76,8 @@ def unmasked(array: Any) -> Any:
         array = np.ma.array(array)
     if not (isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array)):
         return array
-    return np.where(array.mask, np.nan if array.dtype.kind in "fiub" else None, array.data)
+    gap: Any = np.nan if array.dtype.kind in "fiub" else None
+    return np.where(array.mask, gap, array.data)
 
 
 def cast(text: pa.Array, kind: pa.DataType) -> pa.Array:

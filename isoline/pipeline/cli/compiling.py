@@ -5,7 +5,7 @@ from functools import cache
 
 from numba.core import event
 
-NOTICE = "isoline: compiling for this machine. That takes a minute or two, and only the first run does it."
+NOTICE = "isoline: compiling for this machine. That can take a minute, and only the first run does it."
 
 
 class CompileNotice(event.Listener):
