@@ -27,8 +27,13 @@ def split_events(spec: EventSpec, events: Events) -> tuple[dict[str, Block], lis
     The fields `_source` and `_row` say where an event came from. Nested fields have dotted names.
     """
     splitter = Splitter(spec)
-    rejected = splitter.add(events)
-    return splitter.take(), rejected
+    rejected, parts = splitter.add(events), dict[str, list[Block]]()
+    keys, mixed = splitter.take_mixed()
+    for block, codes in mixed:
+        sparse = spec.features is None and np.isnan(block.rows.values).any()
+        for code, part in group(block, codes).items():
+            parts.setdefault(keys[code], []).append(part.without_empty_features() if sparse else part)
+    return {key: join(blocks) for key, blocks in parts.items()}, rejected
 
 
 class Splitter:
@@ -70,16 +75,6 @@ class Splitter:
         self.size, self._codes, self._pending = 0, {}, []
         runs = (zip(*alike, strict=True) for _, alike in groupby(pending, lambda entry: entry[0].rows.names))
         return keys, [(join(blocks), np.concatenate(codes)) for blocks, codes in runs]
-
-    def take(self) -> dict[str, Block]:
-        """Each key's events since the last call."""
-        keys, mixed = self.take_mixed()
-        parts: dict[str, list[Block]] = {}
-        for block, codes in mixed:
-            sparse = self.spec.features is None and np.isnan(block.rows.values).any()
-            for code, part in group(block, codes).items():
-                parts.setdefault(keys[code], []).append(part.without_empty_features() if sparse else part)
-        return {key: join(blocks) for key, blocks in parts.items()}
 
     def _fields(self, events: Events) -> Iterable[Fields]:
         spec = self.spec
