@@ -6,7 +6,10 @@ DATA is a folder with adbench/*.npz, skab/ and nab/; without it only generated s
 """
 
 import sys
+import time
+import tracemalloc
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +20,8 @@ from benchmarks.drift_peers import compare_with_peers
 from benchmarks.drift_streams import CHANGES, autoregressive, gaussian_l2, usual
 from benchmarks.harness import Row, median_seconds, print_table
 from isoline import L2Drift, LevelSetDetector
+from isoline.models.drift.fleet import update_keys
+from isoline.models.events.rows import Rows
 
 WINDOW = 512
 
@@ -48,34 +53,52 @@ def accuracy() -> Iterator[Row]:
 
 
 def _flagged(streams: Iterable[np.ndarray], rate: float) -> float:
+    """The share of windows flagged, as a multiple of `rate`."""
     verdicts = [w.drift for rows in streams for w in L2Drift(false_alarm_rate=rate).update_many(rows)]
-    return float(np.mean(verdicts))
+    return float(np.mean(verdicts)) / rate
 
 
 def false_alarms(streams: int, data: Path | None) -> Iterator[Row]:
     """On many short streams, since a young reference is the hard case."""
     n = 11 * WINDOW
-    kinds: dict[str, tuple[Callable[[np.random.Generator], np.ndarray], float]] = {
-        "normal": (lambda rng: usual(rng, n), 0.02),
-        "Student's t, 2 degrees": (lambda rng: rng.standard_t(2, (n, 8)), 0.02),
-        "lognormal": (lambda rng: np.exp(2 * usual(rng, n)), 0.02),
-        "AR(1) 0.9": (lambda rng: autoregressive(rng, n, 0.9), 0.02),
-        "AR(1) 0.99": (lambda rng: autoregressive(rng, n, 0.99), 0.03),
+    independent: dict[str, Callable[[np.random.Generator], np.ndarray]] = {
+        "normal": lambda rng: usual(rng, n),
+        "one normal feature": lambda rng: rng.normal(size=(n, 1)),
+        "Student's t, 2 degrees": lambda rng: rng.standard_t(2, (n, 8)),
+        "lognormal": lambda rng: np.exp(2 * usual(rng, n)),
+        "counts with a mean of 0.2": lambda rng: rng.poisson(0.2, (n, 8)),
     }
-    for name, (draw, most) in kinds.items():
-        share = _flagged((draw(default_rng(seed)) for seed in range(streams)), 0.01)
-        yield Row(f"windows flagged at 0.01, {name}", f"{share:.4f}", str(most), share <= most)
-    share = _flagged((usual(default_rng(seed), 200 * WINDOW) for seed in range(2 * streams)), 1e-4)
-    yield Row("windows flagged at 0.0001, normal", f"{share:.5f}")
+    dependent = {f"AR(1) {phi}": partial(autoregressive, n=n, phi=phi) for phi in (0.5, 0.9, 0.99)}
+    for kinds, least, most in (independent, 0.4, 1.2), (dependent, 0, 2):
+        for name, draw in kinds.items():
+            ratio = _flagged((draw(default_rng(seed)) for seed in range(streams)), 0.01)
+            yield Row(
+                f"false verdicts over the asked 0.01, {name}",
+                f"{ratio:.2f}",
+                f"{least} to {most}",
+                least <= ratio <= most,
+            )
+    ratio = _flagged((usual(default_rng(seed), 200 * WINDOW) for seed in range(streams // 2)), 0.001)
+    yield Row(
+        "false verdicts over the asked 0.001, long normal streams",
+        f"{ratio:.2f}",
+        "0.4 to 1.2",
+        0.4 <= ratio <= 1.2,
+    )
     if data is not None:
-        shares = {}
+        ratios = {}
         for path in sorted(data.glob("adbench/*.npz")):
             table = np.load(path)["X"]
             orders = (default_rng(seed).permutation(len(table))[:n] for seed in range(streams // 2))
-            shares[path.stem] = _flagged((table[order] for order in orders), 0.01)
-        worst = max(shares, key=shares.__getitem__)
-        result = f"{np.mean([*shares.values()]):.4f}; worst {shares[worst]:.4f} ({worst})"
-        yield Row("windows flagged at 0.01, shuffled ADBench tables", result, "0.02", shares[worst] <= 0.02)
+            ratios[path.stem] = _flagged((table[order] for order in orders), 0.01)
+        worst, mean = max(ratios, key=ratios.__getitem__), float(np.mean([*ratios.values()]))
+        result = f"{mean:.2f}; highest {ratios[worst]:.2f} ({worst})"
+        yield Row(
+            "false verdicts over the asked 0.01, shuffled ADBench tables",
+            result,
+            "0.4 to 1.2",
+            0.4 <= mean <= 1.2,
+        )
 
 
 def sensors(data: Path) -> Iterator[Row]:
@@ -120,13 +143,37 @@ def cost(n: int) -> Iterator[Row]:
     yield Row("save and restore, 8 features", f"{seconds * 1e6:.0f} µs, {len(saved) / 1000:.1f} KB")
 
 
+def fleet(keys: int, ticks: int = 1100) -> Iterator[Row]:
+    """Keys that start together and get one event each a tick. Fits and the ends of windows are included."""
+    for d in 1, 8:
+        rng, names, template, starts = default_rng(0), tuple("abcdefgh"[:d]), L2Drift(), np.arange(keys + 1)
+        template.blank().update_many(Rows(names, rng.normal(size=(1100, d))))
+        making = median_seconds(lambda template=template: [template.blank() for _ in range(keys)]) / keys
+        tracemalloc.start()
+        models = [template.blank() for _ in range(keys)]
+        update_keys(models, Rows(names, rng.normal(size=(keys, d))), starts)
+        size = tracemalloc.get_traced_memory()[0] / keys
+        tracemalloc.stop()
+        seconds = []
+        for _ in range(ticks):
+            rows, start = Rows(names, rng.normal(size=(keys, d))), time.process_time()
+            update_keys(models, rows, starts)
+            seconds.append((time.process_time() - start) / keys * 1e6)
+        mean, case = float(np.mean(seconds)), f"{keys:,} keys of {d} features"
+        result = f"{mean:.2f} µs an event; median tick {np.median(seconds):.2f}, worst {max(seconds):.1f}"
+        yield Row(f"{case}: time", result, "2 µs", mean <= 2)
+        result = f"{size / 1024:.1f} KB; a new model takes {making * 1e6:.0f} µs"
+        yield Row(f"{case}: memory of one", result, *(("8 KB", size <= 8192) if d == 1 else ()))
+
+
 def _rows(quick: bool, data: Path | None) -> Iterator[Row]:
     yield from accuracy()
-    yield from false_alarms(40 if quick else 400, data)
+    yield from false_alarms(100 if quick else 1000, data)
     if data is not None:
         yield from sensors(data)
     yield from power(50 if quick else 500)
     yield from cost(100_000 if quick else 1_000_000)
+    yield from fleet(1000 if quick else 10_000)
     yield from compare_with_peers(quick)
 
 

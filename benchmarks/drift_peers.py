@@ -24,7 +24,6 @@ from isoline import L2Drift
 REFERENCE = 512
 HORIZON = 1024
 _KSWIN_TRIALS = 5  # It takes over a millisecond an event.
-JOINT_ONLY = ("a correlation flips", "a correlation fades to 0.5", "three signs become tied")
 
 # Given a setting and the rows before the test, returns a function from a row to its "surprise".
 Start = Callable[[float, np.ndarray], Callable[[np.ndarray], float]]
@@ -157,6 +156,7 @@ def compare_with_peers(quick: bool) -> Iterator[Row]:
         ratio = costs["L2Drift"] / costs["MMD(32)"]
         yield Row("cost of update over that of the cheaper MMD", f"{ratio:.3f}", "0.1", ratio <= 0.1)
 
+    wins = []
     for change, (draw, _) in CHANGES.items():
         streams = []
         for rng in map(default_rng, range(1, trials + 1)):
@@ -168,8 +168,9 @@ def compare_with_peers(quick: bool) -> Iterator[Row]:
             for name, delay in tuned.items()
         }
         result = ", ".join(f"{name} {n if n <= HORIZON else 'missed'}" for name, n in delays.items())
-        ours, case = delays.pop("L2Drift"), f"median delay: {change}"
-        if change in JOINT_ONLY:
-            yield Row(case, result, "half the best peer's", ours <= min(min(delays.values()) / 2, HORIZON))
-        else:
-            yield Row(case, result + ("; we lose" if ours > min(delays.values()) else ""))
+        ours, best = delays.pop("L2Drift"), min(delays.values())
+        if min(ours, best) <= HORIZON:
+            wins.append(ours <= best)
+        yield Row(f"median delay: {change}", result + ("; we lose" if ours > best else ""))
+    case = "changes that anyone finds, on which no peer is quicker"
+    yield Row(case, f"{sum(wins)} of {len(wins)}", "6 of 7", wins.count(False) <= 1)

@@ -70,6 +70,26 @@ def test_the_false_alarm_rate_holds(kind):
     assert np.mean(flags) <= 0.02
 
 
+@pytest.mark.parametrize("kind", ["normal", "one feature", "lognormal", "gaps"])
+def test_the_false_alarm_rate_is_near_the_asked_one_on_independent_rows(kind):
+    streams = (QUIET[kind](default_rng(seed), 21 * 512) for seed in range(100))
+    flags = [w.drift for rows in streams for w in L2Drift(false_alarm_rate=0.05).update_many(rows)]
+    assert 0.4 <= np.mean(flags) / 0.05 <= 1.2
+
+
+def test_a_faint_cycle_does_not_delay_a_jump():
+    rows = default_rng(0).normal(size=30_000) + 0.25 * np.sin(np.arange(30_000) / 230)
+    rows[29_000:] += 7
+    assert any(29_000 < window.end <= 29_032 for window in verdicts(rows))
+
+
+def test_an_incident_in_the_first_window_is_outlived():
+    rows = default_rng(0).normal(size=17_000)
+    rows[100:400] += 300
+    rows[16_000:] += 2
+    assert [16_000 < window.end <= 16_064 for window in verdicts(rows)] == [True]
+
+
 def test_p_values_hold_in_the_tail_without_being_idle():
     windows = L2Drift(false_alarm_rate=1e-12).update_many(usual(default_rng(0), 4000 * 512))
     p_values = np.array([window.p_value for window in windows])

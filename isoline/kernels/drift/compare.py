@@ -11,7 +11,6 @@ from isoline.kernels.drift.layout import (
     DIRECTION,
     HISTORY,
     MOMENTS,
-    NEVER,
     NULL,
     PAIRS,
     PROBE_RULES,
@@ -93,8 +92,6 @@ def joint_distance(model: Model, tally: int, rate: float) -> tuple[float, float,
     inflation, freedom = max(total / plain, 1.0), total / doubt
     seen = 0.0 if model.disordered else counts[WAVE_STEPS] / (max(counts[WINDOWS], 1.0) * usual)
     inflation += takeover(seen / inflation, counts[WINDOWS] / (norm2 * norm2)) * (seen - inflation)
-    if model.learn_until != NEVER:  # A cycle's noise goes with the time of day.
-        inflation = max(inflation, seen)
     excess = (inflation - 1) * usual
 
     # The null is a weighted sum of χ²; match one χ² to its three moments. The excess is taken to lie in one

@@ -33,7 +33,7 @@ from isoline.kernels.drift.layout import (
     integers,
     model_at,
 )
-from isoline.kernels.drift.reference import close, cut_short, renew, settle
+from isoline.kernels.drift.reference import CYCLE_CAUTION, close, cut_short, renew, settle
 from isoline.kernels.drift.runs import look
 from isoline.kernels.drift.sketch import add_rows
 from isoline.kernels.time.clock import advance
@@ -44,7 +44,6 @@ ADDRESS, AT, STOP, REASON = range(4)
 DONE, JUDGED, SAMPLED, MISFIT = range(4)
 # Bits of `mode`: leave a learned reference as it is; end the open window after the last row.
 FROZEN, LAST = 1, 2
-_DAY = 86_400_000_000
 _FIT_DELAYS = RING_ROWS - FIT_ROWS - 3  # A prime.
 
 
@@ -122,18 +121,18 @@ def _follow_time(model: Model, time: int) -> None:
 
 @internal
 def _follow_cycles(model: Model, row: Floats, cycle: Floats, time: int) -> None:
-    """Learn the reference again when a feature's cycle comes or goes, since its values then mean otherwise.
-
-    The noise may differ with the time of day, so that reference takes a whole day to learn.
-    """
+    """Learn the reference again when a feature's cycle comes or goes, as its values then differ."""
     cyclic, changed = integers(model, CYCLIC)[0], False
     for j in range(model.width):
         has_cycle = j < len(cycle) and math.isfinite(cycle[j])
         if math.isfinite(row[j]) and cyclic[j] != has_cycle:
             cyclic[j], changed = has_cycle, True
     if changed:
+        model.learn_until, model.caution = NEVER, 1.0
+        for j in range(model.width):
+            if cyclic[j]:
+                model.learn_until, model.caution = time, CYCLE_CAUTION
         renew(model)
-        model.learn_until, model.caution = time + _DAY if len(cycle) else NEVER, 1.0
 
 
 @internal

@@ -35,7 +35,7 @@ LEARNED = [
     ("stored", np.int64),  # rows put in the ring since the reference was begun
     ("waiting", np.int64),  # the last of them, which are not yet in the open window's tally
     ("unlearned", np.int64),  # windows that must still end before tests begin
-    ("learn_until", np.int64),  # and the time that must come
+    ("learn_until", np.int64),  # and the time that must come, which is NEVER without cycles
     ("age", np.int64),  # windows since the last verdict
     ("revision", np.int64),
     ("usual", np.float64),  # events in a window
@@ -63,7 +63,7 @@ OPEN, HELD, HISTORY, LATEST = SECTIONS * np.arange(4)
 RING, CLOCK_WORDS, CYCLIC, COLUMNS, SCALING, PAIRS, PAIR_TERMS, CARRY, DIRECTION, RUNS, NULL = np.arange(
     20, 31
 )
-REPORT, FREQUENCIES, PROBE_RULES, Z, PHASES, PROBES, STRIDE_SUMS, DEVIANCES = np.arange(31, 39)
+STEADY, REPORT, FREQUENCIES, PROBE_RULES, Z, PHASES, PROBES, STRIDE_SUMS, DEVIANCES = np.arange(31, 40)
 
 # The rows of MOMENTS, which has a column for each probe. Only the history has the last.
 SUMS, SQUARES, CUBES, STEPS, BLOCK_SQUARES, BLOCK_STEPS, WINDOW_STEPS = range(7)
@@ -120,7 +120,8 @@ def parts(width: int, d: int, fields: int, probes: int) -> list[BufferPart]:
         BufferPart("carry", np.float32, (3, probes), "open"),
         BufferPart("direction", np.float32, (1, d), "open"),
         BufferPart("runs", np.float32, (12, probes), "open"),
-        BufferPart("null", np.float32, (9, probes), "fitted"),
+        BufferPart("null", np.float32, (10, probes), "fitted"),
+        BufferPart("steady", np.float32, (1, d), "open"),
         BufferPart("report", np.float64, (1, HEAD + width), "open"),
         BufferPart("frequencies", np.float32, (padded, m), "shared"),
         BufferPart("probe_rules", np.float32, (3, probes), "shared"),

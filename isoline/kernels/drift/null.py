@@ -23,7 +23,6 @@ from isoline.kernels.drift.layout import (
     HELD,
     HISTORY,
     MOMENTS,
-    NEVER,
     NULL,
     OPEN,
     PAIRS,
@@ -58,11 +57,12 @@ from isoline.kernels.drift.tails import normalised, skew_factor, takeover
 
 # The rows of NULL, which has a column for each probe. SKEW is how fast the variance grows with the mean, as
 # a share of itself. CEILING is the variance of a block's mean, which no longer mean exceeds. ERROR is the
-# variance of the reference's own mean. SLOW and QUICK are the gaps that keep a run going.
-MEAN, VARIANCE, SKEW, LONG_RUN, CEILING, ERROR, FREEDOM, SLOW, QUICK = range(9)
+# variance of the reference's own mean. SLOW and QUICK are the gaps that keep a run going. WHITE is the
+# part of the variance that is new at each event.
+MEAN, VARIANCE, SKEW, LONG_RUN, CEILING, ERROR, FREEDOM, SLOW, QUICK, WHITE = range(10)
 
 SHORT_SIDE = -0.6  # The most by which a skewed probe's variance is trusted to shrink on its short side.
-_LEAST_FREEDOM = 4.5  # With fewer, a wandering feature could jump by any amount unnoticed.
+_LEAST_FREEDOM = 4.0  # With fewer, a wandering feature could jump by any amount unnoticed.
 _LEAST_VARIANCE, _LEAST_ERROR = 1e-5, 1e-7  # Above the rounding errors of a constant probe.
 _UNKNOWN = 1e12  # The error of a probe that the reference has not measured.
 _NEAR, _PAIR_ERROR = 0.5, 0.03  # A squared shift that costs a pair nothing, and the cost beyond it.
@@ -192,6 +192,7 @@ def _own_dependence(model: Model, k: int, n: float) -> tuple[float, float, float
     rest = _unrelated(events, own_step, own_variance) if own_variance > _LEAST_VARIANCE else 1.0
     time = (2 - rest) / rest
     long_run, freedom = variance * time, (n if rest > 0.9 else events) / (2 * time - rest)
+    null[WHITE, k] = variance * rest
     if model.disordered:
         return long_run, long_run / (size + time - 1), freedom
 
@@ -206,10 +207,6 @@ def _own_dependence(model: Model, k: int, n: float) -> tuple[float, float, float
 
     between_windows = history[WINDOW_STEPS, k] / max(windows, 1.0)
     weight = takeover(between_windows / long_run, max(windows - 1, 0.0))
-    if (
-        model.learn_until != NEVER and between_windows > long_run
-    ):  # A cycle's noise goes with the time of day.
-        weight = 1.0
     long_run += weight * (between_windows - long_run)
     return long_run, ceiling, 1 / ((1 - weight) / freedom + weight * weight / max(windows, 1.0))
 
@@ -231,10 +228,10 @@ def deviance(model: Model, k: int, n: float, gap: float, squares: float, away: f
     misfit = _PAIR_ERROR * max(away - _NEAR, 0.0) * variance
     t_squared = gap * gap / (model.caution * (spread * heavy + error) + misfit)
     t_squared *= skew_factor(growth, error / (spread + error))
+    # The few degrees of freedom of a faint wandering must not make all of the variance uncertain.
+    freedom = null[FREEDOM, k] / max(1 - null[WHITE, k] / (n * (spread + error)), 0.3) ** 2.0
     events = n * gap * gap / max(squares, 1e-30)  # How many events carry the gap.
-    found = min(
-        normalised(t_squared, null[FREEDOM, k]), singles(model, PROBE_RULES)[MOST_PER_EVENT, k] * events
-    )
+    found = min(normalised(t_squared, freedom), singles(model, PROBE_RULES)[MOST_PER_EVENT, k] * events)
     return found if found > 0 else 0.0
 
 
