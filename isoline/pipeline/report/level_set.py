@@ -98,9 +98,9 @@ def _expected_next(detector: Any, steps: Steps, names: list[str]) -> Floats:
 
 
 def _ordinary(stream: Stream, steps: Steps) -> np.ndarray:
-    """Steps at even distances, without those in an incident."""
+    """Steps at even distances, without those in warm-up or in an incident."""
     starts = steps.places[0]
-    is_quiet: Flags = np.ones(len(steps), bool)
+    is_quiet: Flags = ~np.isnan(steps.readings.expected).all(axis=0)
     for incident in stream.incidents:
         is_quiet[slice(*starts.searchsorted([incident.start_n, incident.end_n + 1]))] = False
     even = np.unique(starts.searchsorted(starts[0] + spread(starts[-1] - starts[0] + 1, _DOTS)))

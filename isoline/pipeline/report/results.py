@@ -21,7 +21,7 @@ _RECORDS_AT_ONCE = 1024
 
 
 class RunFolder:
-    """A batch run lists its files in summary.json. Those of `isoline watch` are found by name."""
+    """A batch run lists its files in summary.json. Those of `isoline watch` grow, and are found by name."""
 
     def __init__(self, path: str) -> None:
         self.folder = OutputFolder(path)
@@ -38,7 +38,7 @@ class RunFolder:
 
     @property
     def is_live(self) -> bool:
-        return "files" not in self.summary
+        return "timelines" not in self.summary.get("files", ())
 
     def files(self, kind: str) -> list[str]:
         if not self.is_live:

@@ -96,7 +96,7 @@ def test_names_are_shown_as_they_are_written(browser):
     assert pages.MARKUP_KEY in texts(browser, "option")
     assert pages.FOREIGN_KEY in texts(browser, ".lanes a")
     assert pages.MARKUP_FEATURE in texts(browser, ".annotation-text")
-    assert texts(browser, "[data-figure=level-set] .ytitle") == [pages.FOREIGN_FEATURE]
+    assert texts(browser, "[data-figure=level-set] .ytitle") == [f"{pages.FOREIGN_FEATURE} − expected"]
     assert not find(browser, "img")
     assert browser.title.startswith("Isoline report")
 
@@ -160,7 +160,7 @@ def test_the_keyboard_alone_opens_zooms_and_returns(browser):
     assert view(browser) == pytest.approx([np.mean(close), np.mean(close) + 2 * np.ptp(close)])
     press(browser, "0")
     assert view(browser) == whole
-    press(browser, "n")
+    press(browser, "n", "n")
     assert view(browser)[0] > close[1] and not texts(browser, "#chosen")[0].startswith("#1 ")
     press(browser, Keys.ESCAPE)
     assert browser.switch_to.active_element == first and focus_is_in_view(browser)
