@@ -16,8 +16,8 @@ from isoline.models.options import WARM_UP
 class OutlierDetector(OutlierMixin, BaseEstimator):
     """Learns the region where a table's rows usually fall. Columns need no scaling, and may have NaN.
 
-    With `contamination="auto"`, a row is an outlier if its p-value is below `alarm_rate`, or if it is among
-    that share of the most unusual training rows. A number is the share of training rows that are outliers.
+    With `contamination="auto"`, a row is an outlier if its p-value is below `alarm_rate`, so that share
+    of new normal rows is flagged. A number is the share of the training rows that are outliers.
     After `fit`, `detector_` is the `LevelSetDetector`, and outliers score below `offset_`.
 
     >>> X = np.random.default_rng(0).normal(size=(2000, 2))
@@ -27,7 +27,7 @@ class OutlierDetector(OutlierMixin, BaseEstimator):
 
     def __init__(
         self,
-        alarm_rate: float = 0.001,
+        alarm_rate: float = 0.05,
         *,
         contamination: float | Literal["auto"] = "auto",
         reservoir_size: int = 1024,
@@ -52,9 +52,8 @@ class OutlierDetector(OutlierMixin, BaseEstimator):
         )
         # In a sorted table, the detector would see a trend. A tiny one is repeated to get past the warm-up.
         self.detector_.learn_many(rows[np.resize(random.permutation(len(rows)), max(len(rows), 2 * WARM_UP))])
-        self.offset_ = float(np.quantile(self._scores(rows), known_share or self.alarm_rate))
-        if not known_share:
-            self.offset_ = max(self.offset_, float(np.log10(self.alarm_rate)))
+        offset = np.quantile(self._scores(rows), known_share) if known_share else np.log10(self.alarm_rate)
+        self.offset_ = float(offset)
         return self
 
     def score_samples(self, X: ArrayLike) -> Floats:

@@ -1,4 +1,4 @@
-"""Results as the kind of data frame that the caller gave."""
+"""The caller's data frames: what counts as one, and results as the same kind."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -46,6 +46,22 @@ class FrameKind:
         """`rows` are the input's rows that those of `table` stand for, if they do."""
         native = narwhals.from_arrow(table, backend=self.library).to_native()
         return native if rows is None or self.index is None else native.set_axis(self.index[rows])
+
+
+def as_events(data: Any) -> Any:
+    """A table as it is, and anything else as a list of dicts. Raises `TypeError` if it is neither."""
+    if hasattr(type(data), "collect"):
+        raise TypeError("this frame is lazy: call collect() on it first")
+    if hasattr(data, "columns"):
+        return data
+    events = [data] if isinstance(data, Mapping) else data if isinstance(data, list) else list(data)
+    for kind in {*map(type, events)}:
+        if not issubclass(kind, Mapping):
+            raise TypeError(
+                f"events need named fields: give dicts, or a pandas, polars or Arrow table, "
+                f"not {type(data).__name__} of {kind.__name__}"
+            )
+    return events
 
 
 def cause_record(cause: Any) -> dict[str, Any]:

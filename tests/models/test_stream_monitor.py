@@ -159,3 +159,36 @@ def test_one_time_in_the_future_does_not_stop_windows_of_time():
     events = noise(len(times)).assign(t=times)
     parts = [monitor.process(events[start:end]) for start, end in ((0, 1001), (1001, None))]
     assert len(parts[1].drift) >= 6 and not any(score["late"] for score in parts[1].scores)
+
+
+@pytest.mark.parametrize("events", [np.zeros((5, 2)), pd.Series([1.0]), "a.csv", [{"a": 1}, 2]])
+def test_events_without_names_are_refused_with_the_remedy(events):
+    with pytest.raises(TypeError, match="give dicts, or a pandas"):
+        StreamMonitor().process(events)
+
+
+@pytest.mark.parametrize("is_earlier", [False, True])
+def test_a_monitor_that_does_not_learn_sees_slow_wear(is_earlier):
+    monitor, times = StreamMonitor(key="k", time="t"), START + 60 * np.arange(20_000)
+    monitor.process(noise(5000).assign(k="old", t=times[:5000]))
+    monitor.retune(learn=False)
+    worn = noise(20_000, seed=1).assign(k="old", t=times + (-1 if is_earlier else 1) * 10**7)
+    worn["b"] += np.linspace(0, 10, len(worn))
+    results = monitor.process(worn)
+    scores = results.to_frame()
+    assert scores["alarm"][:500].mean() < 0.02 and scores["alarm"][-4000:].mean() > 0.95
+    assert not results.fits and not scores["late"].any()
+    assert {record["kind"] for record in results.incidents} == {"anomaly"}
+    others = monitor.process([{"k": "new", "t": START, "a": 1}, {"k": "old", "t": START, "z": 1}]).rejected
+    assert "no trained model" in others[0]["reason"] and "['a', 'b']" in others[1]["reason"]
+
+
+def test_bands_are_in_the_blocks_columns_whatever_features_each_key_has():
+    monitor = StreamMonitor(key="k")
+    monitor.process([{"k": "x", "a": 0}, {"k": "y", "b": 100}])
+    for each in monitor.monitors.values():
+        each.keeps_bands = True
+    events = pd.concat([noise(200)[["a"]].assign(k="x"), (100 + noise(200)[["b"]]).assign(k="y")])
+    low, expected, high = monitor.process(events).outputs[-1].table.bands[:, [199, 399]]
+    np.testing.assert_allclose(expected, [[0, np.nan], [np.nan, 100]], atol=1)
+    assert (np.diag(low) < np.diag(expected)).all() and (np.diag(expected) < np.diag(high)).all()

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from isoline.models.events.blocks import Block, join
+from isoline.models.frames import as_events
 from isoline.models.monitor.key_monitor import KeyMonitor
 from isoline.models.monitor.spec import MonitorSpec
 from isoline.models.monitor.splitting import split_events
@@ -65,11 +66,11 @@ def _tables(patterns: Iterable[Any]) -> Iterable[pa.Table]:
 
 def _split(spec: MonitorSpec, events: Any) -> dict[str, Block]:
     """A training set needs the features and the key, but no time, label or kept fields."""
-    if hasattr(events, "columns"):
-        columns = getattr(events, "column_names", events.columns)
-    else:
-        events = list(events)
+    events = as_events(events)
+    if isinstance(events, list):
         columns = events[0] if events else ()
+    else:
+        columns = getattr(events, "column_names", events.columns)
     unused = (*spec.ignore, *spec.keep, *([spec.label] if spec.label else []))
     changes = {
         "keep": (),

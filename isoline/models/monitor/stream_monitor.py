@@ -1,7 +1,7 @@
 """Alarms, incidents and drift in plain Python, with no Beam."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ import numpy as np
 from isoline.kernels.arrays import Integers
 from isoline.models.detector.estimator import LevelSetDetector
 from isoline.models.events.blocks import KEY, STAMP, Block, join
-from isoline.models.frames import FrameKind
+from isoline.models.frames import FrameKind, as_events
 from isoline.models.monitor import saved_models
 from isoline.models.monitor.key_monitor import KeyMonitor
 from isoline.models.monitor.records import Output
@@ -54,13 +54,10 @@ class StreamMonitor(Saveable):
 
     def process(self, events: Any) -> Results:
         """Take a dict, dicts, or a pandas, polars or Arrow table. The events of a call are sorted by time."""
+        events = as_events(events)
         self._frame_kind = FrameKind.of(events)
         if self.spec.time is None and (name := self._frame_kind.time_index):
             self._restore(self.spec.model_copy(update={"time": name}), self.get_state())
-        if isinstance(events, Mapping):
-            events = [events]
-        elif not hasattr(events, "columns") and not isinstance(events, list):
-            events = list(events)
         splitter = Splitter(self.spec)
         outputs = [Output(records={"rejected": splitter.add(events, stamps=np.arange(len(events)))})]
         input_rows = []
