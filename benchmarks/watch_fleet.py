@@ -53,7 +53,8 @@ def measure(quick: bool = False) -> Iterator[Row]:
 
 
 def _in_new_process(keys: int, features: int, ticks: int) -> _Ticks:
-    states = warm_states(min(keys // 50, 200), features)
+    # Copies of one model refit on the same tick, as real keys do not. So there are many models.
+    states = warm_states(min(keys // 20, 1000), features)
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as process:
         return process.submit(_watch_ticks, Path(folder), states, keys, features, ticks).result()
 

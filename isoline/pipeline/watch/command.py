@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 _WAIT_SECONDS = 0.2
 _LONGEST_READ = 10  # seconds; after that we were held up, and not waiting
 _STEP_BYTES, _STEP_BYTES_PER_KEY, _MAX_STEP_BYTES = 1 << 20, 64 << 10, 16 << 20
-_SAVING_SHARE, _SAVING_SECONDS = 0.1, 0.05  # Models are saved for this share of the time, and at a commit.
+_SAVING_SHARE, _SAVING_SECONDS = 0.05, 0.05  # Models are saved for this share of the time, and at a commit.
 _PATIENCE_SECONDS = 5  # for the last pages to go out
 _REPLAYED_AS_SAVED = ("detector", "learn", "silence")
 
