@@ -15,7 +15,7 @@ from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.loading import make_job
 from isoline.pipeline.limits import MAX_LINE_BYTES
 from isoline.pipeline.report import write_report
-from isoline.pipeline.watch import keys, outputs
+from isoline.pipeline.watch import keys, memory, outputs
 from tests.models.streams import machine_events
 from tests.watch.helpers import (
     KINDS,
@@ -257,3 +257,14 @@ def test_without_a_detector_only_drift_is_found():
     watch_steps(settings(detector=None), [int, int])
     summary = watch_to_end(settings(detector=None))
     assert summary["drifts"] and not (summary["alarms"] or summary["incidents"] or summary["notes"])
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "count", "features", "megabytes"),
+    [(16, 100_000, 1, 4500), (16, 10_000, 8, 4500), (16, 6000, 200, 1250), (2, 100_000, 1, 1200)],
+)
+def test_the_default_memory_holds_a_fleet_that_can_fit_and_respects_the_machine(
+    monkeypatch, gigabytes, count, features, megabytes
+):
+    monkeypatch.setattr(memory, "_machine_bytes", lambda: gigabytes * 10**9)
+    assert memory.default_limit(count, features) == megabytes * 1e6

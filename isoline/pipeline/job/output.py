@@ -46,7 +46,7 @@ class Checkpoint(Section):
         default=None,
         gt=0,
         description="Megabytes of models to keep in memory. The rest wait in the checkpoint. "
-        "Default: 45 KB for each key, but from 1,250 to 4,500 MB.",
+        "Default: from 1,250 to 4,500, by the keys and the machine.",
     )
 
 

@@ -18,11 +18,10 @@ from isoline.models.monitor.records import Output
 from isoline.models.monitor.spec import EventSpec
 from isoline.pipeline.watch.checkpoint import CheckpointStore, KeyEntry
 from isoline.pipeline.watch.joining import joined, part_of
+from isoline.pipeline.watch.memory import default_limit, grown_bytes
 
 _IDLE_SECONDS = 7200
-_LEAST_BYTES, _BYTES_A_KEY, _MOST_BYTES = 1250e6, 45e3, 4500e6  # the default limit on memory
-_OVERSHOOT = 0.1  # of that limit, while a part of a step is scored
-_GROWN_BYTES, _GROWN_BYTES_A_FEATURE = 30e3, 30e3  # what a model may come to
+_OVERSHOOT = 0.1  # of the limit on memory, while a part of a step is scored
 _FACTS = np.dtype(
     [
         ("seen_at", float),  # infinite for a free slot
@@ -49,7 +48,7 @@ class Keys:
         megabytes: float | None,
     ) -> None:
         self._spec, self._kind, self._store, self._start = spec, class_for(spec), store, start
-        self._megabytes = megabytes
+        self._megabytes, self._features = megabytes, 0
         saved = store.keys()
         self.slots = {each.key: slot for slot, each in enumerate(saved)}
         facts = [(each.seen_at, 0, each.step, each.step, False, False, each.is_ready) for each in saved]
@@ -65,6 +64,7 @@ class Keys:
 
     def process(self, keys: Sequence[str], block: Block, codes: Integers) -> Output:
         """Row i belongs to `keys[codes[i]]`, and every key has a row."""
+        self._features = max(self._features, len(block.rows.names))
         slots = np.fromiter(map(self.slots.get, keys, repeat(-1)), np.int64, len(keys))
         for code in np.flatnonzero(slots < 0).tolist():
             slots[code] = self._add(keys[code])
@@ -165,13 +165,12 @@ class Keys:
 
     @property
     def _most_bytes(self) -> float:
-        default = min(max(_BYTES_A_KEY * len(self.slots), _LEAST_BYTES), _MOST_BYTES)
-        return self._megabytes * 1e6 if self._megabytes else default
+        return self._megabytes * 1e6 if self._megabytes else default_limit(len(self.slots), self._features)
 
     def _fitting(self, slots: Integers, features: int) -> int:
         """How many of these keys can be scored at once. Keys that began together also grow together."""
         room = (1 + _OVERSHOOT) * self._most_bytes - self._facts["size"].sum()
-        growth = np.maximum(_GROWN_BYTES + _GROWN_BYTES_A_FEATURE * features - self._facts["size"][slots], 0)
+        growth = np.maximum(grown_bytes(features) - self._facts["size"][slots], 0)
         return max(int(np.cumsum(growth).searchsorted(room, "right")), 1)
 
     def _make_room(self) -> None:
