@@ -38,7 +38,7 @@ from isoline.kernels.drift.runs import look
 from isoline.kernels.drift.sketch import add_rows
 from isoline.kernels.time.clock import advance
 
-# The columns of a *task*: a model, its next row, the end of its rows, and why `feed` left it.
+# The columns of a *task*: a model or 0, its next row, the end of its rows, and why `feed` left it.
 ADDRESS, AT, STOP, REASON = range(4)
 # The reasons: its rows ran out; it judged a window; it has a sample to fit; the arrays do not fit it.
 DONE, JUDGED, SAMPLED, MISFIT = range(4)
@@ -55,7 +55,11 @@ def feed(tasks: Integers, values: Floats, times: Integers, cycles: Floats, mode:
     """
     needed = False
     for k in range(len(tasks)):
-        task, model = tasks[k], model_at(tasks[k, ADDRESS])
+        task = tasks[k]
+        if task[ADDRESS] == 0:
+            task[REASON], needed = MISFIT, True
+            continue
+        model = model_at(task[ADDRESS])
         model.frozen = model.pinned or mode & FROZEN > 0
         fits = (task[AT] >= 0) & (task[STOP] <= len(values)) & (values.shape[1] == model.width + model.fields)
         fits &= (len(times) == len(values)) | ((len(times) == 0) & (model.duration == 0))

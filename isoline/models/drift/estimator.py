@@ -163,15 +163,17 @@ class L2Drift(Estimator, base.DriftDetector, base.Estimator, options=DriftArgume
             feeder = self.feeder
             feeder.widen(feeder.inputs.width)  # An interrupt may have come between the two.
             return feeder.memory.get_state() | {
-                "options": dict(self._options),
+                "options": dict(vars(self._options)),
                 "features": feeder.inputs.get_state(),
                 "drift_detected": self._drift_detected,
                 "last_window": feeder.last_window and feeder.last_window.get_state(),
             }
 
     @classmethod
-    def from_state(cls, state: State) -> Self:
-        self = cls(**state["options"])
+    def from_state(cls, state: State, like: Self | None = None) -> Self:
+        """If `like` has the saved options, the new model shares them, which saves time and memory."""
+        saved = state["options"] | {"categorical": tuple(state["options"]["categorical"])}
+        self = like.blank() if like is not None and saved == vars(like._options) else cls(**saved)
         feeder = self.feeder
         feeder.inputs.set_state(state["features"])
         if is_format_1(state):

@@ -21,29 +21,29 @@ def update_keys(
     """
     if not models:
         return []
-    feeders, names, found = [model.feeder for model in models], rows.names, []
-    arrays = as_kernel_takes(rows.values, feeders[0].times_of(rows, cycles), cycles)
-    tasks = np.empty((len(models), 4), np.int64)
+    first, found = models[0].feeder, []
+    arrays = as_kernel_takes(rows.values, first.times_of(rows, cycles), cycles)
+    keys, tasks = np.arange(len(models)), np.empty((len(models), 4), np.int64)
     tasks[:, kernel.AT], tasks[:, kernel.STOP] = starts[:-1], starts[1:]
-    # The loop refuses a negative row. Those models take their rows one by one, below.
-    apart = [k for k, feeder in enumerate(feeders) if feeder.inputs.names != names]
-    tasks[apart if feeders[0].inputs.is_plain else slice(None), kernel.AT] = -1
-
-    keys, memories = np.arange(len(models)), [feeder.memory for feeder in feeders]
+    # A model that does not store these rows as they are is a misfit, and takes them by itself below.
+    names = rows.names if first.inputs.is_plain else None
+    memories = [each.memory if (each := model.feeder).inputs.names == names else None for model in models]
     while memories:
-        tasks[:, kernel.ADDRESS] = [memory.address for memory in memories]
+        tasks[:, kernel.ADDRESS] = [memory.address if memory is not None else 0 for memory in memories]
         if not kernel.feed(tasks, *arrays, kernel.FROZEN * (not learn)):
             break
         stopped = tasks[:, kernel.REASON] != kernel.DONE
-        keys, tasks = keys[stopped], tasks[stopped]
+        keys, tasks, memories = keys[stopped], tasks[stopped], []
         for k, (_, at, stop, reason) in zip(keys.tolist(), tasks.tolist(), strict=True):
+            feeder = models[k].feeder
             if reason == kernel.MISFIT:
-                own, before = slice(starts[k], stop), int(starts[k]) - 1 - feeders[k].memory.taken
-                windows = feeders[k].run_rows(rows[own], None if cycles is None else cycles[own], learn)
+                own, before = slice(at, stop), at - 1 - feeder.memory.taken
+                windows = feeder.run_rows(rows[own], None if cycles is None else cycles[own], learn)
                 found += [(k, before + window.seen, window) for window in windows]
-            elif window := feeders[k].attend(reason):
+                continue
+            if window := feeder.attend(reason):
                 found.append((k, at - 1 + window.seen - window.end, window))
+            memories.append(feeder.memory)
         again = tasks[:, kernel.REASON] != kernel.MISFIT
         keys, tasks = keys[again], tasks[again]
-        memories = [feeders[k].memory for k in keys.tolist()]
     return found

@@ -6,6 +6,7 @@ indices have been checked.
 
 from collections.abc import Callable
 from functools import lru_cache
+from struct import Struct
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from isoline.kernels.drift.reference import USUAL_WINDOW, YOUNG_WINDOWS
 from isoline.models.state import State, StateError
 
 _LEARNED = [name for name, _ in LEARNED]
-_TAKEN = HEADER.fields["taken"][1] // 8  # type: ignore[index]
+_START, _TAKEN = (len(FIXED) + _LEARNED.index(name) for name in ("start", "taken"))  # Words of the buffer.
 _LEARNED_WORDS = slice(len(FIXED), HEADER.itemsize // 8)
 _MOST_EVENTS = 2**53  # Reports hold counts as floats.
 
@@ -57,6 +58,8 @@ class _Plan:
                 places.append((end, *part.shape, 1))
                 end += -(-part.shape[0] * part.shape[1] * np.dtype(part.dtype).itemsize // 8) * 8
         self.places = np.array(places, np.int64)
+        report, self.report_offset = self.own["report"]
+        self.read_report = Struct(f"{report.shape[1]}d").unpack_from
         self.blank = np.zeros(end // 8, np.int64)
         header = np.ndarray((), HEADER, self.blank)
         first = {"places": self.places.ctypes.data, "width": shape.width, "fields": shape.fields}
@@ -90,6 +93,14 @@ class DriftMemory:
     @property
     def header(self) -> Any:
         return np.ndarray(1, HEADER, self._buffer)[0]
+
+    @property
+    def report(self) -> tuple[float, ...]:
+        return self._plan.read_report(self._buffer, self._plan.report_offset)
+
+    @property
+    def start(self) -> int:
+        return self._buffer.item(_START)
 
     @property
     def taken(self) -> int:

@@ -21,7 +21,7 @@ _CHANCE = 0.01  # A field with a higher p-value gets no blame.
 
 def read_window(memory: DriftMemory, inputs: Inputs) -> Window:
     """The p-value goes back into the model's report, for the loop to act on."""
-    report, header, sources = memory["report"][0].tolist(), memory.header, inputs.sources
+    report, sources = memory.report, inputs.names if inputs.is_plain else inputs.sources
     p_value, l2, least_l2 = report[layout.P_VALUE], report[layout.L2], report[layout.LEAST_L2]
     run, second = int(report[layout.RUN_ROWS]), report[layout.END_SECOND]
     evidence: dict[Hashable, float] = {}
@@ -56,12 +56,12 @@ def read_window(memory: DriftMemory, inputs: Inputs) -> Window:
         ]
         l2 = max(l2, least_l2, *gaps)
     return Window(
-        start=int(header["start"]),
-        end=int(header["taken"]),
+        start=memory.start,
+        end=memory.taken,
         l2=l2,
         p_value=p_value,
         drift=drift,
-        onset=drift and not header["flagged"],
+        onset=drift and not memory.header["flagged"],
         early=report[layout.EARLY] > 0,
         contributions={name: evidence[name] / total for name in blamed},
         time=None if math.isnan(second) else int(second) * 1_000_000,

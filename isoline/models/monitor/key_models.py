@@ -100,7 +100,7 @@ class KeyModels:
             )
         if spec.drift is not None and "drift" in state:
             self.drift, self.drift_start = (
-                L2Drift.from_state(model_state(state, "drift")),
+                L2Drift.from_state(model_state(state, "drift"), _templates(spec).drift),
                 state["drift_start"],
             )
             if type(self.drift_start) is not int or not 0 <= self.drift_start <= seen:
