@@ -25,7 +25,7 @@ def record_getter(dtype: np.dtype) -> Callable[[int], Any]:
     def get(_: Any, address: Any) -> Any:
         return record(types.int64), generate
 
-    return _intrinsic(get)  # type: ignore[no-any-return]
+    return _intrinsic(get)
 
 
 def array_getter(dtype: Any) -> Callable[[Any, Any], Any]:
@@ -49,4 +49,4 @@ def array_getter(dtype: Any) -> Callable[[Any, Any], Any]:
     def get(_: Any, record: Any, number: Any) -> Any:
         return array(record, types.int64), generate
 
-    return _intrinsic(get)  # type: ignore[no-any-return]
+    return _intrinsic(get)

@@ -46,7 +46,7 @@ def fit_basis(sample: Floats) -> Basis:
     # A tight limit keeps a glitch out of the reference. A feature that wanders needs room.
     memory = 4 * squares / (((near[1:] - near[:-1]) ** 2).sum(axis=0) + 1e-9) - 1  # As for an AR(1) process.
     limit = np.minimum(STEADY_LIMIT * np.sqrt(np.where(memory > 3, memory, 1.0)), WIDEST_LIMIT)
-    sigma = smoothing(max(np.count_nonzero(squares > 1e-6), 1))
+    sigma = smoothing(max(int((squares > 1e-6).sum()), 1))
     return Basis(np.array([centre, 1 / (scale * deviation), limit]), *_pairs(z), sigma, *_spectrum(z, sigma))
 
 

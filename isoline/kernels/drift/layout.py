@@ -26,7 +26,9 @@ LARGEST = 1e150  # Values stop here, since squares of larger ones would overflow
 NEVER = np.iinfo(np.int64).min  # No time.
 
 # Set from the options when the buffer is made, or by each call, and never read from saved state.
-FIXED = [(name, np.int64) for name in ("places", "width", "fields", "count", "duration")]
+FIXED: list[tuple[str, type]] = [
+    (name, np.int64) for name in ("places", "width", "fields", "count", "duration")
+]
 FIXED += [("rate", np.float64), ("frozen", np.int64)]
 LEARNED = [
     ("start", np.int64),  # events before the open window
@@ -56,14 +58,15 @@ LEARNED = [
 ]
 HEADER = np.dtype([*FIXED, *LEARNED], align=True)
 
+_numbers: Any = np.arange  # Numba would compile a function anew for each Python constant passed to it.
+
 # A *tally* sums up a run of events in five arrays. Add one of these to a tally's name to get that array.
-# The numbers are NumPy's, since Numba compiles a function anew for each Python constant passed to it.
-MOMENTS, WAVES, BINS, SLOTS, COUNTS = np.arange(SECTIONS := 5)
-OPEN, HELD, HISTORY, LATEST = SECTIONS * np.arange(4)
-RING, CLOCK_WORDS, CYCLIC, COLUMNS, SCALING, PAIRS, PAIR_TERMS, CARRY, DIRECTION, RUNS, NULL = np.arange(
+MOMENTS, WAVES, BINS, SLOTS, COUNTS = _numbers(SECTIONS := 5)
+OPEN, HELD, HISTORY, LATEST = SECTIONS * _numbers(4)
+RING, CLOCK_WORDS, CYCLIC, COLUMNS, SCALING, PAIRS, PAIR_TERMS, CARRY, DIRECTION, RUNS, NULL = _numbers(
     20, 31
 )
-STEADY, REPORT, FREQUENCIES, PROBE_RULES, Z, PHASES, PROBES, STRIDE_SUMS, DEVIANCES = np.arange(31, 40)
+STEADY, REPORT, FREQUENCIES, PROBE_RULES, Z, PHASES, PROBES, STRIDE_SUMS, DEVIANCES = _numbers(31, 40)
 
 # The rows of MOMENTS, which has a column for each probe. Only the history has the last.
 SUMS, SQUARES, CUBES, STEPS, BLOCK_SQUARES, BLOCK_STEPS, WINDOW_STEPS = range(7)
@@ -111,7 +114,7 @@ def parts(width: int, d: int, fields: int, probes: int) -> list[BufferPart]:
         *tally("history", np.float32, "fitted", moments=7),
         *tally("latest", np.float64, "shared"),
         BufferPart("ring", np.float64, (RING_ROWS, width + fields), "open"),
-        BufferPart("clock", np.int64, (1, len(CLOCK)), "open"),
+        BufferPart("clock", np.int64, (1, CLOCK.itemsize // 8), "open"),
         BufferPart("cyclic", np.int64, (1, width), "open"),
         BufferPart("columns", np.int64, (1, d), "fitted"),
         BufferPart("scaling", np.float64, (3, d), "fitted"),

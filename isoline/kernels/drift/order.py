@@ -31,9 +31,14 @@ _ERRORS = 3.0  # Standard errors by which an autocorrelation, or a step, must di
 
 
 @subroutine
+def stream_events(model: Model) -> float:
+    """The stream is known by the open window and the last quiet one."""
+    return float(doubles(model, OPEN + COUNTS)[0, WEIGHT] + singles(model, HELD + COUNTS)[0, WEIGHT])
+
+
+@subroutine
 def stream_steps(model: Model, probe: int) -> tuple[float, float, float]:
-    """For the open window and the last quiet one: their events, and a probe's half mean squared step and
-    its variance within them."""
+    """The stream's events, and a probe's half mean squared step and its variance within each window."""
     own, held = doubles(model, OPEN + MOMENTS), singles(model, HELD + MOMENTS)
     n, earlier = doubles(model, OPEN + COUNTS)[0, WEIGHT], singles(model, HELD + COUNTS)[0, WEIGHT]
     means = own[SUMS, probe] ** 2.0 / max(n, 1.0) + held[SUMS, probe] ** 2.0 / max(earlier, 1.0)

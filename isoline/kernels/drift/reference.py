@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from isoline.kernels.compile.jit import subroutine
 from isoline.kernels.drift.layout import (
     BLOCK,
@@ -37,10 +35,10 @@ from isoline.kernels.drift.layout import (
     singles,
 )
 from isoline.kernels.drift.null import LONG_RUN, absorb, calibrate, hold
-from isoline.kernels.drift.order import LEAST_EVENTS, stream_steps
+from isoline.kernels.drift.order import LEAST_EVENTS, stream_events
 from isoline.kernels.drift.runs import strongest_run
 from isoline.kernels.drift.sketch import add_rows, empty, end_block
-from isoline.kernels.drift.verdict import judge
+from isoline.kernels.drift.verdict import NO_PROBE, judge
 
 USUAL_WINDOW = 512.0
 YOUNG_WINDOWS = 3
@@ -73,7 +71,7 @@ def close(model: Model, time: int) -> bool:
         return False
     if model.untimed:
         calibrate(model)
-    judge(model, OPEN, 1.0, np.int64(-1))
+    judge(model, OPEN, 1.0, NO_PROBE)
     doubles(model, REPORT)[0, RUN_ROWS] = 0
     return True
 
@@ -82,7 +80,7 @@ def close(model: Model, time: int) -> bool:
 def cut_short(model: Model) -> bool:
     """If a run is a change, end the window and judge the run. Returns whether one is."""
     if model.untimed:  # The look may have taken the stream's own dependence for a change.
-        if stream_steps(model, np.int64(0))[0] < LEAST_EVENTS:
+        if stream_events(model) < LEAST_EVENTS:
             return False
         calibrate(model)
     p_value, probe, length = strongest_run(model)

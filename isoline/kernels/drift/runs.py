@@ -82,7 +82,9 @@ def _centre_stride(model: Model) -> None:
 @vector_step
 def _may_pass(total: f32, n: f32, long_run: f32, ceiling: f32, error: f32, bar: f32) -> bool:
     """A cheap test that lets through every run whose deviance can reach `bar`. Skew adds up to 30%."""
-    return f32(1.3) * total * total > bar * n * (min(long_run, ceiling * max(n, f32(BLOCK))) + error * n)
+    return bool(
+        f32(1.3) * total * total > bar * n * (min(long_run, ceiling * max(n, f32(BLOCK))) + error * n)
+    )
 
 
 @vector_step
@@ -104,7 +106,7 @@ def _extend(model: Model, kind: int, bar: float) -> bool:
         passed += f32(
             _may_pass(totals[k], lengths[k], null[LONG_RUN, k], null[CEILING, k], null[ERROR, k], own)
         )
-    return passed > 0
+    return bool(passed > 0)
 
 
 @subroutine

@@ -1,6 +1,9 @@
 """The verdict on a window, written as one row of numbers: the model's REPORT."""
 
 import math
+from typing import Any
+
+import numpy as np
 
 from isoline.kernels.compile.jit import subroutine
 from isoline.kernels.drift.compare import blame, joint_distance, test_probes
@@ -18,6 +21,8 @@ from isoline.kernels.drift.layout import (
 )
 from isoline.kernels.drift.tails import deviance_of
 
+NO_PROBE: Any = np.int64(-1)
+
 # Shares of the false-alarm rate. With the early looks' they pass 1, since the tests overlap.
 _JOINT_SHARE, _PROBES_SHARE = 1 / 3, 0.25
 
@@ -26,7 +31,7 @@ _JOINT_SHARE, _PROBES_SHARE = 1 / 3, 0.25
 def judge(model: Model, tally: int, p_value: float, probe: int) -> None:
     """Test a tally. If a look has found that `probe` changed, with this `p_value`, only measure it.
 
-    Otherwise `probe` is -1.
+    Otherwise `probe` is NO_PROBE.
     """
     report = doubles(model, REPORT)[0]
     report[L2], report[LEAST_L2], joint, report[THRESHOLD] = joint_distance(

@@ -16,15 +16,16 @@ from isoline.models.events.rows import Rows
 from isoline.models.events.times import NO_TIME
 
 Arrays = tuple[Floats, Integers, Floats]  # values, times and cycles
+_PLAIN: Any = ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE", "ENSUREARRAY"]
 _NO_TIMES, _NO_CYCLES = np.empty(0, np.int64), np.empty((0, 0))
 
 
 def as_kernel_takes(values: Floats, times: Integers | None, cycles: Floats | None) -> Arrays:
     """Numba would compile the loop again for each other kind of array."""
     return (
-        np.require(values, np.float64, "CAWE"),
-        _NO_TIMES if times is None else np.require(times, np.int64, "CAWE"),
-        _NO_CYCLES if times is None or cycles is None else np.require(cycles, np.float64, "CAWE"),
+        np.require(values, np.float64, _PLAIN),
+        _NO_TIMES if times is None else np.require(times, np.int64, _PLAIN),
+        _NO_CYCLES if times is None or cycles is None else np.require(cycles, np.float64, _PLAIN),
     )
 
 

@@ -44,7 +44,9 @@ class _Plan:
     def __init__(self, shape: Shape) -> None:
         self.shape, rules = shape, probe_rules(shape.watched)
         parts = layout.parts(shape.width, shape.watched, shape.fields, rules.shape[1])
-        self.shared = {part.name: np.zeros(part.shape, part.dtype) for part in parts if part.kept == "shared"}
+        self.shared: dict[str, np.ndarray] = {
+            part.name: np.zeros(part.shape, part.dtype) for part in parts if part.kept == "shared"
+        }
         self.shared["probe_rules"][:] = rules
         if shape.watched:
             self.shared["frequencies"][:] = frequencies(shape.watched, shape.seed)
@@ -62,7 +64,7 @@ class _Plan:
         self.read_report = Struct(f"{report.shape[1]}d").unpack_from
         self.blank = np.zeros(end // 8, np.int64)
         header = np.ndarray((), HEADER, self.blank)
-        first = {"places": self.places.ctypes.data, "width": shape.width, "fields": shape.fields}
+        first: State = {"places": self.places.ctypes.data, "width": shape.width, "fields": shape.fields}
         first |= {"count": shape.events, "duration": shape.duration, "rate": shape.rate}
         first |= {"boundary": NEVER, "learn_until": NEVER, "usual": USUAL_WINDOW, "age": YOUNG_WINDOWS}
         first |= {"unlearned": 1, "caution": 1.0}
@@ -96,7 +98,7 @@ class DriftMemory:
 
     @property
     def report(self) -> tuple[float, ...]:
-        return self._plan.read_report(self._buffer, self._plan.report_offset)
+        return self._plan.read_report(self._buffer.data, self._plan.report_offset)
 
     @property
     def start(self) -> int:

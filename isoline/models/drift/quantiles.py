@@ -34,7 +34,7 @@ def of_histogram(bins: Floats, centre: float, scale: float, latest: Floats) -> F
             FeatureSummary(missing=1.0) if missing else FeatureSummary(centre, scale)
         )  # Format 1 had no bins.
     latest, below, quartiles = latest[np.isfinite(latest)], counts.cumsum(), []
-    places = _deviation(np.arange(1, BIN_COUNT)).searchsorted((latest - centre) / scale, "right")
+    places = _deviation(np.arange(1.0, BIN_COUNT)).searchsorted((latest - centre) / scale, "right")
     for rank in _QUARTILES * present:
         k = int(below.searchsorted(rank))
         share, inside = min(1 - (below[k] - rank) / counts[k], 0.999), np.sort(latest[places == k])

@@ -1,7 +1,7 @@
 """What the drift detector reports for a window."""
 
 from collections.abc import Hashable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from isoline.models.state import State
@@ -85,7 +85,7 @@ class Window:
             }
             changes.append(FeatureChange(**change | shares | {"feature": _as_name(change["feature"])}))
         contributions = {_as_name(name): share for name, share in state["contributions"]}
-        return cls(**state | {"contributions": contributions, "changes": tuple(changes)})
+        return replace(cls(**state), contributions=contributions, changes=tuple(changes))
 
 
 def _as_name(name: Any) -> Hashable:
