@@ -1,4 +1,4 @@
-"""Generated pump readings with known faults, for the report's benchmark, tests and screenshot."""
+"""Generated pump readings with known faults, for the report's benchmark and tests."""
 
 import numpy as np
 import pyarrow as pa

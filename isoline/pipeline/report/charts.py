@@ -1,7 +1,6 @@
 """The smaller charts: all keys at a glance, the alarm rate, the bandwidth, accuracy and a backtest."""
 
 from collections.abc import Iterator
-from itertools import compress
 
 import numpy as np
 
@@ -138,28 +137,24 @@ def accuracy_charts(accuracy: Accuracy | None) -> dict[str, Figure]:
 
 
 def backtest_chart(backtest: Record | None) -> Figure | None:
-    """What each alarm rate finds against its false pages, or with nothing known, its pages."""
+    """What each alarm rate finds, above its false pages. With nothing known, its pages."""
     if not backtest:
         return None
     rates = sorted(backtest["rates"], key=lambda each: each["alarm_rate"])
-    names = [formats.percent(each["alarm_rate"]) for each in rates]
     suffix, unit = ("_a_week", " a week") if backtest["weeks"] else ("", "")
+    strips = [(f"pages{suffix}", f"pages{unit}", [0, 1])]
     if backtest["known"]:
-        x, y = ([each[name] for each in rates] for name in (f"false_pages{suffix}", "found"))
-        across = titled(f"false pages{unit}", rangemode="tozero")
-        up = titled(f"found, of {backtest['known']:,} known", range=[0, 1.15 * backtest["known"]])
-    else:
-        x, y = names, [each[f"pages{suffix}"] for each in rates]
-        across, up = titled("alarm rate", type="category"), titled(f"pages{unit}", rangemode="tozero")
-    chosen = [each["alarm_rate"] == backtest["recommended"] for each in rates]
-    # Rates with one result share a point, and so a label.
-    labels: dict[tuple[float, float], list[str]] = {}
-    for name, *point in zip(names, x, y, strict=True):
-        labels.setdefault(tuple(point), []).append(name)
-    text = [" to ".join(dict.fromkeys((same[0], same[-1]))) for same in labels.values()]
-    curve = {"x": [a for a, _ in labels], "y": [b for _, b in labels], "hoverinfo": "skip"}
-    curve |= {"mode": "lines+markers+text", "textposition": "top center", "cliponaxis": False}
-    curve["text"] = text if backtest["known"] else ""
-    best = {"x": [*compress(x, chosen)], "y": [*compress(y, chosen)], "hoverinfo": "skip"}
-    traces = [curve, best | markers(plotting.GREEN, 12) | {"cliponaxis": False}]
-    return {"data": traces, "layout": {"height": _HEIGHT, "margin": {"r": 30}, "xaxis": across, "yaxis": up}}
+        strips = [(f"false_pages{suffix}", f"false pages{unit}", [0, 0.47])]
+        strips.append(("found", f"found, of {backtest['known']:,}", [0.53, 1]))
+    is_best = [each["alarm_rate"] == backtest["recommended"] for each in rates]
+    bars: Figure = {"type": "bar", "textposition": "outside", "cliponaxis": False, "hoverinfo": "skip"}
+    bars["x"] = [formats.percent(each["alarm_rate"]) for each in rates]
+    bars["marker"] = {"color": np.where(is_best, plotting.GREEN, plotting.PALE_BLUE).tolist()}
+    layout: Figure = {"height": _HEIGHT + 50, "xaxis": titled("alarm rate", type="category")}
+    traces = []
+    for axis, (name, title, domain) in zip(("", "2"), strips, strict=False):
+        y = [each[name] for each in rates]
+        traces.append(bars | {"y": y, "text": [*map(formats.number, y)], "yaxis": f"y{axis}"})
+        scale = {"domain": domain, "range": [0, 1.25 * max(y) or 1], "showticklabels": False}
+        layout[f"yaxis{axis}"] = titled(title, showgrid=False, **scale)
+    return {"data": traces, "layout": layout}

@@ -139,9 +139,14 @@ def test_a_silence_leads_to_its_grey_stretch(show):
 def test_a_backtest_draws_what_each_rate_finds_against_its_false_pages(show, paths):
     browser = show("backtest")
     backtest = json.loads(paths("backtest").with_name("summary.json").read_text())["backtest"]
-    curve, best = browser.execute_script("return document.querySelector('[data-figure=backtest]').data")
-    points = {rate["alarm_rate"]: (rate["false_pages_a_week"], rate["found"]) for rate in backtest["rates"]}
-    assert set(zip(curve["x"], curve["y"], strict=True)) == set(points.values())
-    assert (*best["x"], *best["y"]) == points[backtest["recommended"]]
-    assert len(find(browser, "#backtest tbody tr")) == len(points)
+    rates = sorted(backtest["rates"], key=lambda rate: rate["alarm_rate"])
+    drawn = [float(text.replace(",", "")) for text in texts(browser, "[data-figure=backtest] .bartext")]
+    expected = [rate[name] for name in ("false_pages_a_week", "found") for rate in rates]
+    assert drawn == pytest.approx(expected, rel=0.01)
+    colors = [
+        bar.value_of_css_property("fill") for bar in find(browser, "[data-figure=backtest] .point path")
+    ]
+    is_green = [color == "rgb(26, 127, 75)" for color in colors]
+    assert is_green == [rate["alarm_rate"] == backtest["recommended"] for rate in rates] * 2
+    assert len(find(browser, "#backtest tbody tr")) == len(rates)
     assert len(find(browser, "#backtest .recommended")) == 1
