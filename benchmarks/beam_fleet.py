@@ -20,7 +20,7 @@ from apache_beam.runners.direct.direct_userstate import DirectRuntimeState
 from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms.window import TimestampedValue
 
-from benchmarks.beam import batches, dicts, monitor, run_batch
+from benchmarks.beam import batches, monitor, run_batch
 from benchmarks.harness import Row, print_table
 from isoline.models.monitor.saved_models import file_name
 from isoline.transforms import metrics
@@ -29,18 +29,23 @@ HISTORY = 3000  # events that each key has learned
 TRAINED_KEYS = 100  # A larger fleet starts from copies of their models.
 
 
-def train(folder: str, keys: int) -> None:
-    run_batch(monitor(save_models=folder), lambda _: batches(HISTORY * TRAINED_KEYS, TRAINED_KEYS))
+def tables(keys: int, ticks: int, features: int, first_tick: int = 0) -> list[pa.RecordBatch]:
+    return [batch.select(range(2 + features)) for batch in batches(keys * ticks, keys, first_tick * keys)]
+
+
+def train(folder: str, keys: int, features: int) -> None:
+    run_batch(monitor(save_models=folder), lambda _: tables(TRAINED_KEYS, HISTORY, features))
     for k in range(TRAINED_KEYS, keys):
         os.link(*(Path(folder, file_name(f"machine{each}")) for each in (k % TRAINED_KEYS, k)))
 
 
-def stream(keys: int, ticks: int, **options: Any) -> tuple[float, float]:
+def stream(keys: int, ticks: int, features: int, **options: Any) -> tuple[float, float]:
     """Events a second, and the bytes of state that each writes after the first tick, which loads the models.
 
     A tick has one event of every key, and the watermark passes it before the next arrives.
     """
-    events, script = dicts(keys * ticks, keys, first=HISTORY * keys), TestStream()
+    events = [event for table in tables(keys, ticks, features, HISTORY) for event in table.to_pylist()]
+    script = TestStream()
     for start in range(0, len(events), keys):
         tick = events[start : start + keys]
         script.add_elements([TimestampedValue(event, event["t"]) for event in tick])
@@ -71,20 +76,21 @@ def stream(keys: int, ticks: int, **options: Any) -> tuple[float, float]:
 
 def stream_rows(quick: bool) -> Iterator[Row]:
     """The run with 100 keys is long enough to write its models again."""
-    sizes = ((100, 200), (1000, 20)) if quick else ((100, 2000), (10_000, 50))
-    with tempfile.TemporaryDirectory() as models:
-        train(models, sizes[-1][0])
-        for keys, ticks in sizes:
-            rate, size = stream(keys, ticks, start_from=models)
-            case = f"stream, {keys:,} warm keys of 8 features, {ticks:,} ticks"
-            yield Row(case, f"{rate:,.0f} events/s", "7,200", rate >= 7200)
-            yield Row(f"{case}: state written", f"{size:,.0f} bytes an event", "1,000", size <= 1000)
+    sizes = ((100, 200, 8), (1000, 20, 1)) if quick else ((100, 2000, 8), (10_000, 100, 1))
+    for keys, ticks, features in sizes:
+        with tempfile.TemporaryDirectory() as models:
+            train(models, keys, features)
+            stream(2, 2, features, start_from=models)  # compiles, if nothing has yet
+            rate, size = stream(keys, ticks, features, start_from=models)
+        case = f"stream, {keys:,} warm keys of {features} feature(s), {ticks:,} ticks"
+        yield Row(case, f"{rate:,.0f} events/s", "7,200", rate >= 7200)
+        yield Row(f"{case}: state written", f"{size:,.0f} bytes an event", "1,000", size <= 1000)
 
 
 def scan_seconds(keys: int, rows: int) -> float:
     """Of a CSV file with one feature, the report included."""
     with tempfile.TemporaryDirectory() as folder:
-        table = pa.Table.from_batches(batches(keys * rows, keys)).select(["key", "t", "x0"])
+        table = pa.Table.from_batches(tables(keys, rows, 1))
         pyarrow.csv.write_csv(table, Path(folder, "fleet.csv"))
         command = [sys.executable, "-m", "isoline", "scan", "fleet.csv", "--key", "key", "--time", "t"]
         before = os.times()

@@ -92,14 +92,7 @@ class KeyedTransform(beam.PTransform):
             model_files.require_models(self.options.start_from, spec)
         if not events.windowing.is_default():
             events = events | "OneWindow" >> beam.WindowInto(GlobalWindows())
-        results, unread = self._run_bounded(events) if bounded else self._run_unbounded(events)
-        # Plain steps pick the records apart, since DaskRunner ignores tagged outputs.
-        rejected = results | "Refused" >> flat_map(_records, "rejected")
-        if unread is not None:
-            rejected = (unread | "Unread" >> flat_map(_rejected), rejected) | "Rejected" >> beam.Flatten()
-        outputs = Collections({"rejected": rejected})
-        for kind in spec.outputs:
-            outputs[kind] = results | kind.title() >> flat_map(_records, kind)
+        results, outputs = self._run_bounded(events) if bounded else self._run_unbounded(events)
         pickers: dict[str, Any] = dict(zip(self.per_event, (_event_records, _event_batch), strict=True))
         pickers["counts"] = _event_count
         if bounded:
@@ -108,8 +101,8 @@ class KeyedTransform(beam.PTransform):
             outputs.on_demand[name] = partial(results.apply, f"{self.label}.{name}" >> flat_map(picker))
         return outputs
 
-    def _run_bounded(self, events: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
-        """The models' outputs, and the packer's."""
+    def _run_bounded(self, events: beam.PCollection) -> tuple[beam.PCollection, Collections]:
+        """The models' outputs, and their records by kind."""
         runner = events.pipeline.runner
         groups = _BOUNDED_GROUPS_ON_ONE_MACHINE if isinstance(runner, _LOCAL_RUNNERS) else _BOUNDED_GROUPS
         packed, blocks = self._pack(events, groups, _blocks)
@@ -124,9 +117,10 @@ class KeyedTransform(beam.PTransform):
         process = beam.ParDo(
             ProcessGroup(self.spec, self.options, self._pinned, bool(folder)), beam.pvalue.AsList(coverage)
         )
-        return blocks | "Group" >> beam.GroupByKey() | "ProcessGroup" >> process, packed
+        results = blocks | "Group" >> beam.GroupByKey() | "ProcessGroup" >> process
+        return results, _with_unread(self._picked_apart(results), packed)
 
-    def _run_unbounded(self, events: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection | None]:
+    def _run_unbounded(self, events: beam.PCollection) -> tuple[beam.PCollection, Collections]:
         options, runner = self.options, events.pipeline.runner
         # On live input FnApiRunner fires every timer after every bundle, and never gets past a Flatten.
         has_watermark = not isinstance(runner, FnApiRunner)
@@ -143,8 +137,22 @@ class KeyedTransform(beam.PTransform):
         name = "ProcessStream" + f".{groups}groups" * (groups > 0)
         name += f".{options.shards}shards" * (options.shards > 1)
         step = StreamStep(self.spec, options, self._pinned, has_watermark, uuid.uuid4().hex)
-        results = blocks | name >> beam.ParDo(ProcessStream(step))
-        return results, packed if has_watermark else None
+        process = beam.ParDo(ProcessStream(step, is_tagged=groups > 0))
+        if groups:  # Every further step would cost time on every tick.
+            kinds = ("rejected", *self.spec.outputs)
+            tagged = blocks | name >> process.with_outputs(*kinds, main="results")
+            results, outputs = tagged.results, Collections({kind: tagged[kind] for kind in kinds})
+        else:  # An update of a job of format 1 must find the steps that it had.
+            results = blocks | name >> process.with_output_types(Output)
+            outputs = self._picked_apart(results)
+        return results, _with_unread(outputs, packed) if has_watermark else outputs
+
+    def _picked_apart(self, results: beam.PCollection) -> Collections:
+        """By plain steps, since DaskRunner ignores tagged outputs."""
+        labels = {"rejected": "Refused"} | {kind: kind.title() for kind in self.spec.outputs}
+        return Collections(
+            {kind: results | label >> flat_map(_records, kind) for kind, label in labels.items()}
+        )
 
     def _pack(self, events: beam.PCollection, groups: int, pick: Any) -> tuple[Any, Any]:
         packer = PackBlocks(self.spec, self.options.shards, groups, stamped=not events.is_bounded)
@@ -185,6 +193,12 @@ def own_fields(spec: EventSpec, kind: str, carried: dict[str, Any], text: Any) -
 
 def only(item: Any, kind: type) -> Iterable[Any]:
     return (item,) if isinstance(item, kind) else ()
+
+
+def _with_unread(outputs: Collections, packed: beam.PCollection) -> Collections:
+    unread = packed | "Unread" >> flat_map(_rejected)
+    outputs["rejected"] = (unread, outputs["rejected"]) | "Rejected" >> beam.Flatten()
+    return outputs
 
 
 def _scratch(pipeline: beam.Pipeline) -> str:

@@ -1,6 +1,7 @@
 """Unbounded input: the state and timers of a group of keys. turn.py has what is done with them."""
 
 from collections.abc import Callable
+from itertools import starmap
 from typing import Any
 
 import apache_beam as beam
@@ -50,9 +51,9 @@ def _method(name: str, action: Callable[[Turn], None] | None = None) -> Any:
         wake: Any = _WAKE,
         confirm: Any = _CONFIRM,
         end: Any = _END,
-    ) -> list[Output]:
+    ) -> list[Any]:
         if group == REJECTED:
-            return [Output(records={"rejected": orjson.loads(element[1])})]
+            return self.emitted([Output(records={"rejected": orjson.loads(element[1])})])
         models = ModelCells(head, snapshot, log, small, large)
         state = GroupState(buffer, schedule, unconfirmed, models, wake, confirm, end)
         turn = Turn(self.step, group, state, at.micros)
@@ -62,7 +63,7 @@ def _method(name: str, action: Callable[[Turn], None] | None = None) -> Any:
             action(turn)
         else:
             return []  # The input has ended.
-        return turn.close()
+        return self.emitted(turn.close())
 
     method.__name__ = name
     return method
@@ -76,5 +77,10 @@ class ProcessStream(LeanDoFn):
     confirm = on_timer(_CONFIRM.timer_spec)(_method("confirm", Turn.confirm))
     end = on_timer(_END.timer_spec)(_method("end", Turn.end))
 
-    def __init__(self, step: StreamStep) -> None:
-        self.step = step
+    def __init__(self, step: StreamStep, is_tagged: bool) -> None:
+        self.step, self.is_tagged = step, is_tagged
+
+    def emitted(self, outputs: list[Output]) -> list[Any]:
+        """The outputs and, if wanted, each of their records under its kind."""
+        records = (each for output in outputs for each in output.tagged()) if self.is_tagged else ()
+        return [*outputs, *starmap(beam.pvalue.TaggedOutput, records)]

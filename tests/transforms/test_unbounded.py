@@ -155,17 +155,17 @@ def test_options_that_need_watermarks_are_refused_on_a_runner_without_them():
         events | Monitor(idle_expiry=60)
 
 
-def test_step_names_and_state_ids_are_stable():
+def test_with_keys_apart_the_steps_and_state_are_those_of_format_1():
     pipeline = beam.Pipeline("BundleBasedDirectRunner")
-    _ = (pipeline | script([]) | Monitor(**SPEC)).scores
+    _ = (pipeline | script([]) | Monitor(**SPEC, key_groups=0)).scores
     steps = {step.unique_name: step for step in pipeline.to_runner_api().components.transforms.values()}
-    inner = "Pack Blocks ProcessStream.1groups Unread Refused Rejected Alarms Incidents Drift Fits".split()  # noqa: SIM905
+    inner = "Pack Blocks ProcessStream Unread Refused Rejected Alarms Incidents Drift Fits".split()  # noqa: SIM905
     assert {name for name in steps if name.startswith("Monitor")} == {
         "Monitor",
         "Monitor.scores",
         *(f"Monitor/{name}" for name in inner),
     }
-    payload = beam_runner_api_pb2.ParDoPayload.FromString(steps["Monitor/ProcessStream.1groups"].spec.payload)
+    payload = beam_runner_api_pb2.ParDoPayload.FromString(steps["Monitor/ProcessStream"].spec.payload)
     assert set(payload.state_specs) == {
         "buffer",
         "schedule",
@@ -181,7 +181,7 @@ def test_step_names_and_state_ids_are_stable():
 
 @pytest.mark.parametrize(
     ("options", "name"),
-    [({"key_groups": 0}, "ProcessStream"), ({"key_groups": 8, "shards": 2}, "ProcessStream.8groups.2shards")],
+    [({}, "ProcessStream.1groups"), ({"key_groups": 8, "shards": 2}, "ProcessStream.8groups.2shards")],
 )
 def test_a_step_that_files_its_state_another_way_has_another_name(options, name):
     pipeline = beam.Pipeline("BundleBasedDirectRunner")
