@@ -199,7 +199,7 @@ def _own_dependence(model: Model, k: int, n: float) -> tuple[float, float, float
     # From block to block: AR(1) under noise, whose variance is about that of a step between events.
     between = max((history[BLOCK_SQUARES, k] - n * mean * mean) / (blocks - 1), _LEAST_VARIANCE)
     ceiling = max(long_run / (size + time - 1), between / size)
-    shared = max(between - history[BLOCK_STEPS, k] / (blocks - 1), 0.0)
+    shared = max(between - history[BLOCK_STEPS, k] / (blocks - 1) - _LEAST_VARIANCE, 0.0)
     weight = takeover((between + 2 * shared) / long_run, blocks / 3)
     rest = max(1 - shared / max(between - step, _LEAST_VARIANCE), 4 / blocks)
     long_run += weight * (between + 2 * shared / rest - long_run)

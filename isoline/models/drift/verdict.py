@@ -26,8 +26,8 @@ def read_window(memory: DriftMemory, inputs: Inputs) -> Window:
     run, second = int(report[layout.RUN_ROWS]), report[layout.END_SECOND]
     evidence: dict[Hashable, float] = {}
     for source, amount in zip(sources, report[HEAD:], strict=False):
-        if amount > 0:
-            evidence[source] = evidence.get(source, 0.0) + amount
+        if amount > evidence.get(source, 0.0):  # A field's columns tell of the same change.
+            evidence[source] = amount
 
     tests = _test_fields(memory, inputs, run) if memory.shape.fields else {}
     for name, (_, test) in tests.items():
@@ -35,7 +35,7 @@ def read_window(memory: DriftMemory, inputs: Inputs) -> Window:
             p_value = min(p_value, -math.expm1(-test.p_value * len(tests) / _CATEGORIES_SHARE))
             memory["report"][0, layout.P_VALUE] = p_value
         if test.p_value < _CHANCE:
-            evidence[name] = evidence.get(name, 0.0) + 2 * math.log(_CHANCE / max(test.p_value, 1e-300))
+            evidence[name] = max(evidence.get(name, 0.0), 2 * math.log(_CHANCE / max(test.p_value, 1e-300)))
             least_l2 = max(least_l2, test.l2)
 
     total, blamed = sum(evidence.values()), sorted(evidence, key=evidence.__getitem__, reverse=True)
