@@ -63,10 +63,11 @@ class Incident:
         if steps is None or feature not in steps.names or length < 3:
             return None
         values, weights = steps.feature(feature).first[inside], steps.counts[inside]
-        known = ~np.isnan(values)
-        if len(values) < min(length, _STEPS_FOR_A_MEDIAN) or not known.any():
+        order = values.argsort()[: np.count_nonzero(~np.isnan(values))]
+        if len(values) < min(length, _STEPS_FOR_A_MEDIAN) or not len(order):
             return None
-        return float(np.quantile(values[known], 0.5, weights=weights[known], method="inverted_cdf"))
+        below = weights[order].cumsum()  # A weighted np.quantile takes a tenth of the report's time.
+        return float(values[order[below.searchsorted(below[-1] / 2)]])
 
     def worst_miss(self, feature: str) -> float:
         """How far the feature was above what was expected at the incident's worst moment, or NaN."""

@@ -1,3 +1,5 @@
+import statistics
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -102,6 +104,15 @@ def test_a_drift_is_told_by_when_what_and_how_much(changed, words):
 def test_an_incident_says_how_it_ended(outcome, words):
     incident = Incident(Stream("", None), "anomaly", "closed", outcome, None, None, 5, 9, 5, 7.0, [])
     assert words in rendered("chosen", incident)
+
+
+@seeded
+@given(st.lists(st.floats(-1e6, 1e6) | st.just(np.nan), min_size=3, max_size=40))
+def test_an_incidents_median_is_that_of_its_own_values(values):
+    stream = Stream("", None, steps=steps_of([1e9, *values, 1e9]))
+    incident = Incident(stream, "anomaly", "closed", None, None, None, 2, len(values) + 1, 1, 7.0, [])
+    known = [value for value in values if not np.isnan(value)]
+    assert incident.median("a") == (statistics.median_low(known) if known else None)
 
 
 def test_a_long_pause_is_grey_and_not_drawn_as_steady_values():
