@@ -1,5 +1,6 @@
 """`StreamMonitor` in a notebook: many keys, data frames, saving, and references."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -192,3 +193,11 @@ def test_bands_are_in_the_blocks_columns_whatever_features_each_key_has():
     low, expected, high = monitor.process(events).outputs[-1].table.bands[:, [199, 399]]
     np.testing.assert_allclose(expected, [[0, np.nan], [np.nan, 100]], atol=1)
     assert (np.diag(low) < np.diag(expected)).all() and (np.diag(expected) < np.diag(high)).all()
+
+
+def test_threads_that_share_a_monitor_lose_no_event():
+    monitor = StreamMonitor(key="k", time="t")
+    blocks = [noise(100, i).assign(k=np.arange(100) % 5, t=START + i) for i in range(40)]
+    with ThreadPoolExecutor(4) as threads:
+        numbers = [(s["key"], s["n"]) for each in threads.map(monitor.process, blocks) for s in each.scores]
+    assert sorted(numbers) == [(str(key), n) for key in range(5) for n in range(1, 801)]

@@ -192,8 +192,8 @@ class KeyMonitor(SilenceProcessor):
 
     def _track(self, news: _News, seen: int) -> list[tuple[int, Record]]:
         """The incidents that open or close, each with the number of the event that brings it out."""
-        assert self.spec.detector is not None
-        tracker = self._tracker or IncidentTracker(self.spec.detector.alarm_rate)
+        detector: Any = self._models.detector
+        tracker = self._tracker or IncidentTracker(detector.alarm_rate)
         found = []
         for n, record in tracker.update(news.alarms, news.urgencies, news.accepted, seen):
             if record["status"] == "open":

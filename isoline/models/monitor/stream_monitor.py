@@ -1,9 +1,11 @@
 """Alarms, incidents and drift in plain Python, with no Beam."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import wraps
 from operator import itemgetter
-from typing import Any, Self
+from threading import RLock
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -23,6 +25,18 @@ from isoline.models.monitor.splitting import Splitter, group
 from isoline.models.state import Saveable, State, reading_state
 
 Folder = str | os.PathLike[str]
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _in_turn(method: Method) -> Method:
+    """A tick goes through its models in one compiled call, which takes none of their own locks."""
+
+    @wraps(method)
+    def locked(self: "StreamMonitor", *arguments: Any, **keywords: Any) -> Any:
+        with self._lock:
+            return method(self, *arguments, **keywords)
+
+    return cast(Method, locked)
 
 
 class StreamMonitor(Saveable):
@@ -38,7 +52,7 @@ class StreamMonitor(Saveable):
     """
 
     def __init__(self, *, start_from: Folder | None = None, **spec: Any) -> None:
-        self.spec = MonitorSpec(**spec)
+        self.spec, self._lock = MonitorSpec(**spec), RLock()
         self.monitors: dict[str, KeyMonitor] = reference_models(self.spec)
         self._roll_call = RollCall(self.spec, together=False)
         self._frame_kind = FrameKind()
@@ -52,6 +66,7 @@ class StreamMonitor(Saveable):
             raise AttributeError(f"setting {name} would have no effect: use retune(), or a new StreamMonitor")
         super().__setattr__(name, value)
 
+    @_in_turn
     def process(self, events: Any) -> Results:
         """Take a dict, dicts, or a pandas, polars or Arrow table. The events of a call are sorted by time."""
         events = as_events(events)
@@ -69,6 +84,7 @@ class StreamMonitor(Saveable):
             input_rows.append(np.delete(rows, output.rejected_rows) if output.rejected_rows else rows)
         return self._results(outputs, input_rows)
 
+    @_in_turn
     def finish(self) -> Results:
         """End an input: test the last drift windows, and close open incidents. Another input may follow."""
         outputs = [monitor.finish() for monitor in self.monitors.values()]
@@ -78,6 +94,7 @@ class StreamMonitor(Saveable):
             monitor.begin_new_input()
         return self._results(outputs, [])
 
+    @_in_turn
     def retune(self, **changes: Any) -> None:
         """Change alarm_rate, min_change, direction, accept_after, learn or silence, and keep the models."""
         allowed = (*LevelSetDetector.retunable, "learn", "silence")
@@ -95,6 +112,7 @@ class StreamMonitor(Saveable):
         """Let a key start from a copy of a trained detector. Its options must be this monitor's."""
         self.monitors[key] = KeyMonitor.around(self.spec, key, detector)
 
+    @_in_turn
     def save_models(self, folder: Folder) -> None:
         """Write each key's model as a job's `save_models` does, for a job's `start_from`."""
         saved_models.save_folder(self.monitors.values(), folder)
@@ -104,6 +122,7 @@ class StreamMonitor(Saveable):
         """Start from saved models, with the settings of the job that saved them apart from `changes`."""
         return cls(start_from=folder, **_changed(saved_models.spec_in(folder), changes))
 
+    @_in_turn
     def get_state(self) -> State:
         monitors = {str(place): each.get_state() for place, each in enumerate(self.monitors.values())}
         return {"spec": self.spec.model_dump_json(), "keys": monitors, "roll": self._roll_call.get_state()}
