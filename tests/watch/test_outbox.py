@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from isoline.pipeline.errors import JobError
-from isoline.pipeline.watch import command, outbox
+from isoline.pipeline.watch import outbox
 from isoline.pipeline.write import pagers
 from tests.models.streams import machine_events
 from tests.watch.helpers import (
@@ -73,7 +73,7 @@ def test_a_receiver_that_is_down_stops_no_scoring_and_loses_no_page_across_a_sig
 
 def test_a_receiver_that_never_answers_stops_no_scoring(monkeypatch, caplog):
     monkeypatch.setattr(pagers, "_TIMEOUT_SECONDS", 1)
-    monkeypatch.setattr(command, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(outbox, "_PATIENCE_SECONDS", 0)
     append("events.jsonl", LINES)
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         summary = watch_to_end(paging("webhook", f"http://127.0.0.1:{deaf.getsockname()[1]}"))

@@ -35,7 +35,6 @@ _WAIT_SECONDS = 0.2
 _LONGEST_READ = 10  # seconds; after that we were held up, and not waiting
 _STEP_BYTES, _STEP_BYTES_PER_KEY, _MAX_STEP_BYTES = 1 << 20, 64 << 10, 16 << 20
 _SAVING_SHARE, _SAVING_SECONDS = 0.05, 0.05  # Models are saved for this share of the time, and at a commit.
-_PATIENCE_SECONDS = 5  # for the last pages to go out
 _REPLAYED_AS_SAVED = ("detector", "learn", "silence")
 
 
@@ -60,7 +59,7 @@ def watch(job: Job, until_end: bool, should_stop: Callable[[], bool]) -> Summary
             _follow(source, engine, should_stop)
             engine.dispatcher.save_history(force=True)
             engine.save_models()
-            engine.dispatcher.outbox.drain(_PATIENCE_SECONDS, should_stop)
+            engine.dispatcher.outbox.drain(should_stop)
             return engine.summary()
     except OSError as error:
         raise JobError(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 OUTBOX = "outbox.sqlite"
 
 _POLL_SECONDS, _SHOW_SECONDS = 0.05, 1
-_REMIND_SECONDS = 300
+_BRIEF_SECONDS, _PATIENCE_SECONDS, _REMIND_SECONDS = 5, 20, 300
 _PAGES_AT_ONCE = 4096
 # A page stays after it is done, until the checkpoint is past it. Replaying the journal then adds none twice.
 _SETUP = """
@@ -79,15 +79,15 @@ class Outbox:
             if sender.done():
                 sender.result()
 
-    def drain(self, patience: float, should_stop: Callable[[], bool]) -> None:
-        """Wait while pages are going out, until none has for `patience` seconds."""
-        left, deadline = self.waiting, time.monotonic() + patience
-        while left and time.monotonic() < deadline:
+    def drain(self, should_stop: Callable[[], bool]) -> None:
+        """Wait for as long as pages keep going out. After a signal, wait only briefly."""
+        left, since = self.waiting, time.monotonic()
+        while left and time.monotonic() - since < (_BRIEF_SECONDS if should_stop() else _PATIENCE_SECONDS):
             self.check()
             time.sleep(_POLL_SECONDS)
             before, left = left, self.waiting
             if left < before and not should_stop():
-                deadline = time.monotonic() + patience
+                since = time.monotonic()
         if left:
             log.warning("%d page(s) could not be sent yet: they go out when watch is started again", left)
 

@@ -31,6 +31,7 @@ def summarise(job: Job, layout: Layout, doubts: dict[str, str], tally: Tally) ->
     features = [name for name in dict.fromkeys(found) if name not in roles]
     expected = *layout.numeric, *layout.undecided, *(spec.features or ())
     empty = [name for name in expected if not tally.values[name]]
+    left_out = {} if job.source.prometheus else layout.left_out  # A series' labels are in its key.
     summary = {
         "version": version("isoline"),
         "rows_in": counts["rows"],
@@ -43,7 +44,7 @@ def summarise(job: Job, layout: Layout, doubts: dict[str, str], tally: Tally) ->
         **(_against_labels(counts) if job.detector else {}),
         "fits": counts["fits"],
         "features": features,
-        "left_out": layout.left_out | dict.fromkeys(empty, "has no numbers"),
+        "left_out": left_out | dict.fromkeys(empty, "has no numbers"),
         "missing_cells": {
             name: gaps for name in features if (gaps := counts["readable"] - tally.values[name]) > 0
         },
