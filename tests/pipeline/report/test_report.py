@@ -14,6 +14,8 @@ from typer.testing import CliRunner
 from benchmarks.report_data import START, STEP, pumps
 from isoline.models.history import worst
 from isoline.models.monitor.key_monitor import KeyMonitor
+from isoline.models.monitor.records import StreamName
+from isoline.models.monitor.silence import Silence
 from isoline.pipeline.cli.main import app
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.report import page as page_module
@@ -283,9 +285,11 @@ def test_watch_shows_an_open_incident_as_it_stands(tmp_path):
         for r in records(path.parent, "incidents")
         if (r["key"], r["status"], r["end_n"]) != ("pump-3", "closed", 1270)
     ]
+    kept.append(Silence(StreamName("*", "*", {"key": "*"}), {}, 0, 0, 300 * 10**6, keys=4).opened())
     path.write_bytes(json_lines(kept) + b'{"id": "pump')
     page = report(path.parent)
     assert re.search(r"pump-3 2026-03-02 10:20:00 14 min 30 s still open \d+ 30 ", page.text)
+    assert "The silence began in 4 keys together at 1970-01-01 00:00:00 UTC and is still open" in page.text
     [history] = [key["figures"]["history"] for key in page.keys if key["address"] == "pump-3"]
     band, values = strip(history, "vibration")
     assert values["between"][1][-30:] == pytest.approx(events["vibration"].to_numpy()[2::4][-30:], abs=0.01)
