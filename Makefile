@@ -20,7 +20,6 @@ $(VENV)/.runnable: pyproject.toml
 
 # Two months of hourly flow through a water pipeline, which Tecnojest s.r.l. gave to river. No setting is tuned.
 demo: $(VENV)/.runnable
-	@echo "The first run compiles the detector, which takes a while. Later runs start in a few seconds."
 	$(BIN)/isoline scan $(VENV)/lib/python3*/site-packages/river/datasets/water-flow.csv --time Time --out out
 
 test: install
