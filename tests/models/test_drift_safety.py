@@ -94,7 +94,7 @@ def altered(value, rng):
 @pytest.mark.parametrize("name", ["sampling", "learned", "pinned", "timed"])
 @pytest.mark.parametrize("version", [1, 2])
 def test_altered_state_is_refused_or_harmless(name, version):
-    """`make check` runs this with Numba's bounds checks on, which turn any stray index into an IndexError."""
+    """`make test-bounds` runs this with Numba's bounds checks, so that any stray index raises."""
     rng, saved, opened = default_rng(0), (FOLDER / f"{name}.isoline").read_bytes(), 0
     saved = saved if version == 1 else L2Drift.from_bytes(saved).to_bytes()
     options, _, seen = MODELS[name]
@@ -111,6 +111,16 @@ def test_altered_state_is_refused_or_harmless(name, version):
             drift.update_many(later)
             drift.finish()
     assert 0 < opened < 150
+
+
+@pytest.mark.parametrize(
+    ("name", "index"), [("columns", -1), ("columns", 2), ("pairs", 2), ("pairs", -(2**40))]
+)
+def test_an_index_outside_the_model_is_refused(name, index):
+    state = L2Drift().pin(default_rng(0).normal(size=(300, 2))).get_state()
+    state["fitted"][name][0, 0] = index
+    with pytest.raises(StateError, match=name):
+        L2Drift.from_bytes(pack("L2Drift", state))
 
 
 def test_a_clone_with_attributes_is_a_copy():

@@ -85,10 +85,7 @@ def _feed_rows(
         passed = more & (model.duration > 0) & (model.boundary != NEVER) & (clock.now >= model.boundary)
         ends = model.full | passed | (last & (not more))
 
-        # Keys that start together would all be fitted on one tick. The delay changes no result.
-        if not model.fitted and model.stored >= FIT_ROWS + (not ends) * (
-            integers(model, RING)[0, 0] % _FIT_DELAYS
-        ):
+        if not model.fitted and model.stored >= FIT_ROWS and (ends or _fit_is_due(model)):
             return SAMPLED
         boundary, model.full = model.boundary, False
         if more and model.duration:
@@ -113,6 +110,15 @@ def _feed_rows(
                 report[SEEN], report[EARLY], report[END_SECOND] = model.taken, not model.full, math.nan
                 model.full = False
                 return JUDGED
+
+
+@internal
+def _fit_is_due(model: Model) -> bool:
+    """Keys that start together wait a little, each by its first value, so as not to fit on one tick.
+
+    The sample is the same, so no result depends on that.
+    """
+    return bool(model.stored >= FIT_ROWS + integers(model, RING)[0, 0] % _FIT_DELAYS)
 
 
 @internal

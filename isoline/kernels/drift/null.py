@@ -61,7 +61,7 @@ from isoline.kernels.drift.tails import normalised, skew_factor, takeover
 # part of the variance that is new at each event.
 MEAN, VARIANCE, SKEW, LONG_RUN, CEILING, ERROR, FREEDOM, SLOW, QUICK, WHITE = range(10)
 
-SHORT_SIDE = -0.6  # The most by which a skewed probe's variance is trusted to shrink on its short side.
+_SHORT_SIDE = -0.6  # The most by which a skewed probe's variance is trusted to shrink on its short side.
 _LEAST_FREEDOM = 4.0  # With fewer, a wandering feature could jump by any amount unnoticed.
 _LEAST_VARIANCE, _LEAST_ERROR = 1e-5, 1e-7  # Above the rounding errors of a constant probe.
 _UNKNOWN = 1e12  # The error of a probe that the reference has not measured.
@@ -170,9 +170,8 @@ def calibrate(model: Model) -> None:
 def _unrelated(n: float, step: float, variance: float) -> float:
     """1 − r, from half the mean squared `step` between `n` events."""
     rest = max(min(step / variance - (4 - 3 * step / variance) / n, 1.0), 2 / n)  # Less its bias.
-    return 1 - (1 - rest) * min(
-        (1 - rest) ** 2.0 * n / 4, 1.0
-    )  # An r within two errors of 0 is mostly noise.
+    # An r within two errors of 0 is mostly noise.
+    return 1 - (1 - rest) * min((1 - rest) ** 2.0 * n / 4, 1.0)
 
 
 @subroutine
@@ -221,7 +220,7 @@ def deviance(model: Model, k: int, n: float, gap: float, squares: float, away: f
     null = singles(model, NULL)
     variance, error = null[VARIANCE, k], null[ERROR, k]
     spread = min(null[LONG_RUN, k] / n, null[CEILING, k] * max(1.0, BLOCK / n))
-    growth = max(gap * null[SKEW, k], SHORT_SIDE)
+    growth = max(gap * null[SKEW, k], _SHORT_SIDE)
     # Events that vary far more than the reference's have heavy tails, and prove less.
     heavy = max((squares - gap * gap) / (variance * (1 + max(growth, 0.0)) * (1 + 2 / math.sqrt(n))), 1.0)
     # A feature that has wandered off magnifies the errors in its pairs' fitted centres and correlations.

@@ -201,4 +201,4 @@ class DriftMemory:
 
 def _require(sound: bool | np.bool_, part: str) -> None:
     if not sound:
-        raise StateError(f"this saved drift model is damaged: its {part} does not fit the rest")
+        raise StateError(f"this saved drift model is damaged: {part!r} does not fit the rest")
