@@ -166,6 +166,13 @@ def test_a_pinned_reference_is_used():
     assert records("out", "drift")[0]["contributions"][0]["feature"] == "a"
 
 
+def test_a_column_that_only_the_reference_has_is_no_drift():
+    append("events.jsonl", lines_of(EVENTS[600:1200]))
+    append("train.jsonl", lines_of(event | {"target": n % 5} for n, event in enumerate(EVENTS[:1200])))
+    assert not watch_to_end(settings(drift={"window": 128, "reference": "train.jsonl"}))["drifts"]
+    assert records("out", "drift")
+
+
 def test_a_classifier_job_gives_the_predictions_and_counts_of_a_batch_run():
     append("events.jsonl", lines_of({**event, "bad": event["a"] > 0} for event in EVENTS))
     job = {name: value for name, value in settings().items() if name not in ("detector", "drift")}

@@ -1,11 +1,14 @@
 """Where a new key's model comes from, and where final models go. Beam is imported only for such folders."""
 
+from contextlib import suppress
+
 from isoline.models.monitor import saved_models
 from isoline.models.monitor.processor import KeyProcessor
 from isoline.models.state import StateError
 from isoline.pipeline.errors import JobError
 from isoline.pipeline.job.job import Job
 from isoline.pipeline.read.layout import Layout
+from isoline.pipeline.watch.settings import STDIN
 
 
 class ModelFolders:
@@ -15,7 +18,7 @@ class ModelFolders:
         if job.drift and job.drift.reference:
             from isoline.pipeline.read.reference import pinned_models
 
-            self._pinned = dict(pinned_models(job, Layout.of(job)))
+            self._pinned = dict(pinned_models(job, _layout_so_far(job)))
         if job.start_from:
             from isoline.transforms.model_files import require_models
 
@@ -40,3 +43,13 @@ class ModelFolders:
             from isoline.transforms import model_files
 
             model_files.save(model, self._job.save_models)
+
+
+def _layout_so_far(job: Job) -> Layout:
+    """A file that already has rows tells which of a reference's columns are features, as it does in `run`."""
+    from isoline.pipeline.read.survey import look_at
+
+    if job.source.path and STDIN not in job.source.path:
+        with suppress(JobError):
+            return look_at(job).layout
+    return Layout.of(job)
