@@ -28,7 +28,7 @@ class MixedBlock:
     @classmethod
     def of(cls, streams: Sequence[Stream], block: Block) -> "MixedBlock":
         """Leaves out the streams that have no event here."""
-        used, codes = np.unique(np.asarray(block.carried[KEY]), return_inverse=True)
+        used, codes = renumbered(np.asarray(block.carried[KEY]))
         return cls([streams[code] for code in used.tolist()], with_column(block, KEY, codes))
 
     def __len__(self) -> int:
@@ -47,8 +47,9 @@ class MixedBlock:
 
     def split(self, parts: Integers) -> dict[int, "MixedBlock"]:
         """A block for each number in `parts`, which has one for each stream."""
+        is_sparse = np.isnan(self.block.rows.values).any()
         return {
-            part: MixedBlock.of(self.streams, block.without_empty_features())
+            part: MixedBlock.of(self.streams, block.without_empty_features() if is_sparse else block)
             for part, block in group(self.block, parts[self.codes]).items()
         }
 
@@ -65,6 +66,14 @@ class MixedBlock:
         """There is a processor for each stream."""
         carried = {name: column for name, column in self.block.carried.items() if name not in (KEY, STAMP)}
         return processors[0].process_keys(processors, Block(self.block.rows, carried), self.codes)
+
+
+def renumbered(codes: Integers) -> tuple[Integers, Integers]:
+    """The distinct codes in order, and each one's place among them."""
+    if codes.max() >= len(codes):
+        return np.unique(codes, return_inverse=True)
+    is_used = np.bincount(codes) > 0
+    return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[codes]
 
 
 def with_column(block: Block, name: str, column: Integers) -> Block:

@@ -21,7 +21,7 @@ from isoline.models.monitor.spec import EventSpec, MonitorSpec
 from isoline.models.monitor.splitting import Splitter
 from isoline.transforms import block_bytes, metrics
 from isoline.transforms.beam_internals import LeanDoFn
-from isoline.transforms.mixed import UNSHARDED, MixedBlock, Stream, with_column
+from isoline.transforms.mixed import UNSHARDED, MixedBlock, Stream, renumbered, with_column
 
 _DICTS_AT_ONCE = 2048  # few enough to stay in the processor's cache
 _MAX_HELD_VALUES = 2**22
@@ -97,7 +97,7 @@ class PackBlocks(LeanDoFn):
             keys, runs = self._splitter.take_mixed()
             for block, codes in runs:
                 if self.follows_coverage and block.rows.times is not None:
-                    used, places = np.unique(codes, return_inverse=True)
+                    used, places = renumbered(codes)
                     coverage = Coverage.of([keys[code] for code in used.tolist()], places, block.rows.times)
                     yield GlobalWindows.windowed_value(coverage)
                 for group, events in self._grouped(self._sharded(keys, block, codes)):
@@ -111,7 +111,7 @@ class PackBlocks(LeanDoFn):
         if self.shards == 1:
             return MixedBlock([(key, UNSHARDED) for key in keys], with_column(block, KEY, codes))
         shards = (block.hashes() % np.uint64(self.shards)).astype(np.int64)
-        used, codes = np.unique(codes * self.shards + shards, return_inverse=True)
+        used, codes = renumbered(codes * self.shards + shards)
         streams = [(keys[code // self.shards], code % self.shards) for code in used.tolist()]
         return MixedBlock(streams, with_column(block, KEY, codes))
 

@@ -28,7 +28,9 @@ class Coverage:
         first, last = np.full(len(keys), times.max()), np.full(len(keys), times.min())
         np.minimum.at(first, codes, times)
         np.maximum.at(last, codes, times)
-        return cls(pa.table([keys, first, last], _SPANS.names), np.unique(times)[-_LATEST_KEPT:])
+        ordered = np.sort(times)  # far faster than np.unique
+        distinct = ordered[np.append(ordered[1:] != ordered[:-1], True)]
+        return cls(pa.table([keys, first, last], _SPANS.names), distinct[-_LATEST_KEPT:].copy())
 
     @classmethod
     def merged(cls, parts: Iterable[Self]) -> Self:
