@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from isoline import LevelSetDetector, StreamMonitor
+from isoline.models.monitor.key_monitor import KeyMonitor
 from isoline.models.state import StateError, pack, unpack
 from tests.models.streams import (
     KINDS,
@@ -201,3 +202,15 @@ def test_threads_that_share_a_monitor_lose_no_event():
     with ThreadPoolExecutor(4) as threads:
         numbers = [(s["key"], s["n"]) for each in threads.map(monitor.process, blocks) for s in each.scores]
     assert sorted(numbers) == [(str(key), n) for key in range(5) for n in range(1, 801)]
+
+
+def test_drift_alone_can_watch_categories():
+    drift = {"categorical": ["shop"], "window": 500}
+    events = noise(3000).assign(shop=[*"abcd"] * 500 + [*"aaab"] * 250)
+    monitor = StreamMonitor(detector=None, drift=drift)
+    [first, *_] = [record for record in monitor.process(events).drift if record["drift"]]
+    assert first["end_n"] > 2000 and first["changes"][0]["gained"][0]["category"] == "a"
+    with pytest.raises(StateError, match="categorical"):
+        KeyMonitor.restore(StreamMonitor().spec, monitor.monitors[""].get_state())
+    with pytest.raises(ValueError, match=r"move it to detector\.categorical"):
+        StreamMonitor(drift=drift)

@@ -6,7 +6,7 @@ from isoline.models.detector.estimator import LevelSetDetector
 from isoline.models.monitor.spec import EventSpec
 from isoline.models.state import StateError
 
-_NOT_LEARNED = frozenset({*LevelSetDetector.retunable, "time", "reference"})
+_NOT_LEARNED = frozenset({*LevelSetDetector.retunable, "time", "reference", "categorical"})
 _MODEL_SECTIONS = ("detector", "drift", "classifier")
 
 
@@ -20,6 +20,11 @@ def check_change(saved: EventSpec, spec: EventSpec) -> None:
     if saved.features and spec.features and set(saved.features) != set(spec.features):
         raise StateError(
             f"the saved model has the features {list(saved.features)}, not {list(spec.features)}"
+        )
+    if saved.context.categorical != spec.context.categorical:
+        raise StateError(
+            f"the saved model has categorical = {list(saved.context.categorical)!s:.200}, "
+            f"not {list(spec.context.categorical)!s:.200}: set the same value, or start afresh"
         )
     for section in _MODEL_SECTIONS:
         before, now = getattr(saved, section, None), getattr(spec, section, None)

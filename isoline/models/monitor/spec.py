@@ -1,5 +1,6 @@
 """What to read from events and what to run on each key. Imports neither river, Numba nor Beam."""
 
+from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -12,7 +13,11 @@ from isoline.models.options import MAX_FEATURES, ContextOptions, DetectorOptions
 
 _CATEGORY_COLUMNS = 4  # as in kernels.context, which would import Numba
 _NORMAL_LABELS = frozenset({"0", "false", "f", "no", "n", "normal", "ok"})
-_NO_CONTEXT = ContextOptions.model_validate({})
+
+
+@lru_cache(maxsize=16)
+def _context_of(categorical: tuple[str, ...]) -> ContextOptions:
+    return ContextOptions.model_validate({"categorical": categorical})
 
 
 def _free_name(name: str) -> str:
@@ -110,6 +115,9 @@ class DriftSpec(DriftOptions):
     reference: Any = Field(
         None, exclude=True, repr=False, description="A table, or files, to compare every window with."
     )
+    categorical: tuple[str, ...] = Field(
+        (), description="With detector: null, the fields whose values are labels, not amounts."
+    )
 
 
 class MonitorSpec(EventSpec):
@@ -138,6 +146,8 @@ class MonitorSpec(EventSpec):
     def _consistent(self) -> Self:
         if self.detector is None and self.drift is None:
             raise ValueError("detector: null and drift: null leave nothing to look for: keep one of them")
+        if self.detector is not None and self.drift is not None and self.drift.categorical:
+            raise ValueError("drift.categorical is for detector: null: move it to detector.categorical")
         if self.on_drift == "adapt" and (self.detector is None or not self.learn):
             raise ValueError("on_drift: adapt needs a detector that learns")
         if self.on_drift == "adapt" and self.drift is None:
@@ -148,7 +158,7 @@ class MonitorSpec(EventSpec):
 
     @property
     def context(self) -> ContextOptions:
-        return self.detector or _NO_CONTEXT
+        return self.detector or _context_of(self.drift.categorical if self.drift else ())
 
     def label_sign(self, label: Any) -> int:
         return -1 if str(label).strip().lower() in _NORMAL_LABELS else -label_sign(label, positive=0)

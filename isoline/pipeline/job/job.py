@@ -5,7 +5,6 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, model_validator
 
 from isoline.models.classifier.options import ClassifierOptions
-from isoline.models.drift.options import DriftOptions
 from isoline.models.monitor.spec import ClassifierSpec, DriftSpec, EventSpec, MonitorSpec, RunOptions
 from isoline.models.options import ContextOptions
 from isoline.pipeline.job.output import Checkpoint, Metrics, OutputSection
@@ -100,7 +99,7 @@ class Job(RunOptions, MonitorSpec, _Origin):
         """What runs on each key's events, without the job's input and output."""
         if self.classifier is not None:
             return ClassifierSpec(**_settings(self, ClassifierSpec))
-        drift = self.drift and DriftOptions(**_settings(self.drift, DriftOptions))
+        drift = self.drift and self.drift.model_dump(exclude={"reference"})
         return MonitorSpec.model_validate(_settings(self, MonitorSpec) | {"drift": drift})
 
     def run_options(self) -> dict[str, Any]:
