@@ -12,6 +12,7 @@ from isoline.models.monitor.records import Record, iso_times
 MOST_FAULTS = 1000
 
 _BINS_PER_UNIT = 512  # of log(1 + score): steps of 0.2%
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 _START_N, _END_N, _START, _END, _FOUND = range(5)
 
 
@@ -105,4 +106,6 @@ class Faults:
         return slice(runs[:, _END_N].searchsorted(start_n), runs[:, _START_N].searchsorted(end_n, "right"))
 
     def _by_length(self) -> Integers:
-        return np.argsort(self._runs[:, _START_N] - self._runs[:, _END_N], kind="stable")
+        """The longest first. Those of one length are shuffled, so that the kept ones cover the whole run."""
+        starts = self._runs[:, _START_N]
+        return np.lexsort([starts * _GOLDEN_RATIO % 1, starts - self._runs[:, _END_N]])

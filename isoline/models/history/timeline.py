@@ -103,8 +103,7 @@ class Timeline:
         self._absorb()
         if (steps := self._steps) is None:
             return self.totals() | {"buckets": None, "features": []}
-        known = ~np.isnan(steps.readings.max).all(axis=1)
-        names = [name for name, is_known in zip(steps.names, known, strict=True) if is_known]
+        names = [steps.names[row] for row in np.flatnonzero(~np.isnan(steps.readings.max).all(axis=1))]
         blamed = suspects([(incident_severity(each), each["causes"]) for each in self.incidents], self._moved)
         shown = [*dict.fromkeys([name for name in blamed if name in names] + names)][:features]
         outline = steps.with_features(shown).thinned(buckets, self._close_ups(incidents)).to_record()
@@ -177,7 +176,7 @@ class Timeline:
         scores, faults = self._labels
         for table, events in zip(tables, parts, strict=True):
             signs = label_signs(table.block.carried["label"], self._spec, {})
-            scores.add(signs * table.answers["ready"], events.peaks, events.alarms)
+            scores.add(signs * table.answers["ready"], events.peaks, table.answers[self._verdict])
             if self._verdict == "alarm":
                 faults.add(events, signs > 0)
         for span in _anomalies(self._closed):

@@ -142,7 +142,7 @@ def backtest_chart(backtest: Record | None) -> Figure | None:
         return None
     rates = sorted(backtest["rates"], key=lambda each: each["alarm_rate"])
     suffix, unit = ("_a_week", " a week") if backtest["weeks"] else ("", "")
-    strips = [(f"pages{suffix}", f"pages{unit}", [0, 1])]
+    strips = [(f"pages{suffix}", f"pages{unit}", [0, 1.0])]
     if backtest["known"]:
         strips = [(f"false_pages{suffix}", f"false pages{unit}", [0, 0.47])]
         strips.append(("found", f"found, of {backtest['known']:,}", [0.53, 1]))

@@ -98,7 +98,7 @@ def gather(results: RunFolder) -> Findings:
         if stream := streams.of(record) if len(streams) < MOST_KEYS else streams.get(_name(record)):
             stream.refits.append(Refit(record["n"], record["sigma"]))
     anomalies = sorted((i for i in incidents if not i.is_silence), key=lambda i: (-i.severity, i.start_n))
-    silences = sorted((i for i in incidents if i.is_silence), key=lambda i: -np.ptp(micros([i.start, i.end])))
+    silences = sorted((i for i in incidents if i.is_silence), key=_seconds, reverse=True)
     for number, incident in enumerate(anomalies + silences, 1):
         incident.number = number
         (incident.stream.silences if incident.is_silence else incident.stream.incidents).append(incident)
@@ -108,6 +108,11 @@ def gather(results: RunFolder) -> Findings:
     ranked = sorted(streams.values(), key=lambda stream: stream.urgency)
     kind = results.is_classifier, results.is_live
     return Findings(results.summary, ranked, anomalies, silences, labels.accuracy(), *kind)
+
+
+def _seconds(silence: Incident) -> float:
+    assert silence.start and silence.end
+    return np.ptp(micros([silence.start, silence.end])) / 1e6
 
 
 def _incidents(streams: _Streams, results: RunFolder) -> list[Incident]:
@@ -123,8 +128,9 @@ def _incidents(streams: _Streams, results: RunFolder) -> list[Incident]:
                 kind,
                 record["status"],
                 record.get("outcome"),
-                *(record[name] for name in ("start", "end", "start_n", "end_n", "count", "peak_score")),
-                record["causes"][:_MOST_CAUSES],
+                **{name: record[name] for name in ("start", "end", "start_n", "end_n", "peak_score")},
+                alarms=record["count"],
+                causes=record["causes"][:_MOST_CAUSES],
             )
     return list(latest.values())
 

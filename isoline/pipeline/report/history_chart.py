@@ -80,8 +80,8 @@ def _stack(strips: list[_Strip], layout: Figure, timed: bool) -> list[Figure]:
         bottom = top - (strip.height or each) / height
         domain = [max(round(bottom, 4), 0), round(top, 4)]
         layout[axis.replace("y", "yaxis")] = {"domain": domain, "fixedrange": True, "nticks": 4} | strip.axis
-        caption = {"text": strip.caption, "font": {"size": 12, "color": plotting.INK}, "bgcolor": "white"}
-        caption |= {"xref": "paper", "x": 0, "xanchor": "left"}
+        caption: Figure = {"text": strip.caption, "font": {"size": 12, "color": plotting.INK}}
+        caption |= {"bgcolor": "white", "xref": "paper", "x": 0, "xanchor": "left"}
         layout["annotations"].append(caption | {"yref": "paper", "y": domain[1], "yanchor": "bottom"})
         layout["shapes"] += [plotting.level_line(strip.level, axis=axis)] if strip.level else []
         traces += [trace | {"yaxis": axis} for trace in strip.traces]

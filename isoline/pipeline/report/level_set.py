@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from isoline.kernels.arrays import Flags, Floats
+from isoline.kernels.arrays import Floats
 from isoline.models.events.rows import Rows
 from isoline.models.history.steps import Steps
 from isoline.models.state import StateError
@@ -100,7 +100,7 @@ def _expected_next(detector: Any, steps: Steps, names: list[str]) -> Floats:
 def _ordinary(stream: Stream, steps: Steps) -> np.ndarray:
     """Steps at even distances, without those in warm-up or in an incident."""
     starts = steps.places[0]
-    is_quiet: Flags = ~np.isnan(steps.readings.expected).all(axis=0)
+    is_quiet = np.isfinite(steps.readings.expected).sum(axis=0) > 0
     for incident in stream.incidents:
         is_quiet[slice(*starts.searchsorted([incident.start_n, incident.end_n + 1]))] = False
     even = np.unique(starts.searchsorted(starts[0] + spread(starts[-1] - starts[0] + 1, _DOTS)))
@@ -125,7 +125,8 @@ def _range(sample: Floats, places: Floats) -> list[float]:
 def _grid(sample: Floats, ends: list[float]) -> Floats:
     """Fine around the usual values, and coarse beyond them."""
     low, high, width = _bulk(sample)
-    fine, coarse = np.linspace(low - 0.6 * width, high + 0.6 * width, _GRID), np.linspace(*ends, _GRID // 3)
+    fine = np.linspace(low - 0.6 * width, high + 0.6 * width, _GRID)
+    coarse = np.linspace(ends[0], ends[1], _GRID // 3)
     return np.union1d(fine, coarse[(coarse < fine[0]) | (coarse > fine[-1])])
 
 
@@ -138,7 +139,7 @@ def _contours(grids: list[Floats], scores: Floats, alarm_score: float | None) ->
     inner["line"] = {"color": "rgba(26,127,75,0.5)", "width": 0.7}
     if alarm_score is None:
         return [grid | inner]
-    edge = {"contours": {"type": "constraint", "operation": ">", "value": alarm_score}}
+    edge: Figure = {"contours": {"type": "constraint", "operation": ">", "value": alarm_score}}
     edge |= {"fillcolor": plotting.PALE_GREEN, "line": {"color": plotting.GREEN, "width": 1.8}}
     return [grid | edge, grid | inner]
 
@@ -163,6 +164,7 @@ def _marks(incidents: list[Incident], places: Floats, ranges: list[list[float]])
         "textposition": np.where(shares[0] > 0.5, "middle left", "middle right").tolist(),
         "textfont": {"color": plotting.RED, "size": 12},
         "marker": {"color": plotting.RED, "size": 9, "opacity": 1, "symbol": symbols.tolist()},
+        "cliponaxis": False,
         "hovertext": names,
         "hoverinfo": "text",
         "customdata": [link(incident.stream, incident) for incident in incidents],

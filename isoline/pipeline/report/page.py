@@ -49,8 +49,8 @@ def _render(findings: Findings, level_sets: dict[Stream, Figure], room: _Allowan
     streams = findings.streams[: room.keys]
     overview = charts.overview_chart(findings.streams)
     lanes = overview.pop("lanes") if overview else []
-    figures = charts.accuracy_charts(findings.accuracy)
-    figures |= {"overview": overview, "backtest": charts.backtest_chart(findings.summary.get("backtest"))}
+    figures = {"overview": overview, "backtest": charts.backtest_chart(findings.summary.get("backtest"))}
+    figures |= charts.accuracy_charts(findings.accuracy)
     keys = [
         _key(findings, stream, FULL if rank < room.keys_in_full else room.brief, room, level_sets.get(stream))
         for rank, stream in enumerate(streams)
