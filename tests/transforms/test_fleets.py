@@ -8,7 +8,7 @@ import pytest
 from apache_beam.testing.test_stream import TestStream as Script
 
 from isoline import LevelSetDetector, StreamMonitor
-from isoline.transforms import Monitor
+from isoline.transforms import Monitor, yaml
 from tests.models.streams import SPEC, START, assert_same_records, machine_events, plain_records, shuffled
 from tests.transforms.helpers import STREAMING, out_of_order, run, script, stamped
 from tests.transforms.one_group import OneGroup
@@ -148,3 +148,20 @@ def test_the_totals_of_quiet_keys_are_those_of_their_timelines():
     timelines = {record["id"]: record for record in records["timeline"]}
     assert all(totals.items() <= timelines[totals["id"]].items() for totals in records["keys"])
     assert sum(totals["events"] for totals in records["keys"]) == len(events)
+
+
+def test_rows_for_beam_yaml_show_the_key_columns_and_an_incidents_kept_fields():
+    class AsDicts(beam.PTransform):
+        def expand(self, events):
+            out = events | yaml.Monitor(**SPEC | {"key": ["site", "machine"]}, keep=["owner"])
+            return {
+                kind: out[kind] | kind >> beam.Map(lambda row: row._asdict())
+                for kind in ("incidents", "drift")
+            }
+
+    events = [event | {"site": "north", "owner": "ops"} for event in machine_events(keys=1)]
+    records = run(events, AsDicts(), ["incidents", "drift"])
+    assert {(row["site"], row["machine"], row["owner"]) for row in records["incidents"]} == {
+        ("north", "m0", "ops")
+    }
+    assert {row["site"] for row in records["drift"]} == {"north"}
