@@ -7,14 +7,13 @@ coordinate step of the solver, which is free once f is known at the new row. Ref
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from isoline.kernels.arrays import Flags, Floats, Singles
 from isoline.kernels.classifier.platt import log_odds, observe, probability, slope
 from isoline.kernels.classifier.relevance import tame
-from isoline.kernels.compile.handle import load
+from isoline.kernels.compile.handle import HandleKind, load
 from isoline.kernels.compile.jit import internal, per_event
 from isoline.kernels.sampling.geometry import Geometry, no_geometry, place
 from isoline.kernels.sampling.inbox import INBOX, NOTES, WEIGHT, is_full, offer, repeats
@@ -88,18 +87,19 @@ NO_BOUNDARY = Boundary(
     1.0,
 )
 _ROW, _TABLE, _SINGLES = np.zeros(0), np.zeros((0, 0)), NO_BOUNDARY.gains
-LEARNER = numba.typeof(
+LEARNER = HandleKind(
     Learner(
         *(np.zeros(1, COUNTERS), _TABLE, _ROW, _TABLE, NO_BOUNDARY.centres, _SINGLES, 0, 0, NO_BOUNDARY),
         *(_SINGLES, NO_BOUNDARY.centres, _ROW, _ROW),
     )
 )
+_LEARNER = LEARNER.type
 
 
 @per_event
 def step_one(address: int, task: int) -> float:
     """f, the probability, or log-odds of the right sign. After learning a sign: whether a refit is due."""
-    learner = load(address, LEARNER)
+    learner = load(address, _LEARNER)
     fit, row, last, point = learner.fit, learner.row, learner.last, learner.vectors[1]
     if task < VALUE and _is_full(learner):
         return REFIT_FIRST
@@ -132,7 +132,7 @@ def step_many(
     ready: Flags,
 ) -> tuple[int, bool]:
     """Fill (f, probability, log-odds) from row `start` on. Returns the next row, and if a refit is due."""
-    learner = load(address, LEARNER)
+    learner = load(address, _LEARNER)
     fit, classes, point = learner.fit, learner.classes, learner.vectors[1]
     learner.last[-1] = _STALE
     if rows.shape[1] != len(learner.row):

@@ -5,7 +5,7 @@ unpacked. It never changes, and keeps its arrays alive, so its address is safe f
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numba
@@ -19,20 +19,28 @@ Parts = TypeVar("Parts")
 _intrinsic: Callable[[Any], Any] = intrinsic  # Callers leave out the first argument.
 
 
+class HandleKind:
+    """The Numba type of some handles' parts, taken from an example."""
+
+    def __init__(self, example: Any) -> None:
+        self.type = numba.typeof(example)
+        self.words = _words_of(self.type)
+
+    @cached_property
+    def attach(self) -> Callable[..., int]:
+        return entry_point(_attach, (numba.int64[::1], self.type))
+
+
 class Handle(Generic[Parts]):
-    """`kind` is the Numba type of the parts. Nothing checks that, so its owner must see to it."""
+    """Nothing checks that the parts are of their `kind`, so the owner must see to it."""
 
     __slots__ = ("_words", "address", "parts")
 
-    def __init__(self, parts: Parts, kind: Any) -> None:
-        self.parts, self._words = parts, np.empty(_words_of(kind), np.int64)
-        self.address: int = entry_point(_attach, (_WORDS, kind))(self._words, parts)
+    def __init__(self, parts: Parts, kind: HandleKind) -> None:
+        self.parts, self._words = parts, np.empty(kind.words, np.int64)
+        self.address = kind.attach(self._words, parts)
 
 
-_WORDS = numba.int64[::1]
-
-
-@cache
 def _words_of(kind: Any) -> int:
     """An array takes five words, and two for each dimension."""
     if isinstance(kind, numba.types.BaseTuple):

@@ -14,7 +14,7 @@ from isoline.kernels.arrays import Floats
 from isoline.kernels.compile.fastmath import LN_2
 from isoline.kernels.compile.jit import internal
 
-_KNOTS = 96
+_KNOTS = 48
 _TIE = 1e-4  # Severities this close are equal: duplicates differ by float32 rounding.
 _FORGIVEN_WEIGHT = 12
 _EXTREMES = 16
@@ -43,6 +43,8 @@ def calibrate(
     total = float(above[-1])
     scale = _tail_scale(severity, above, dimension)
     gross = _count_gross(severity, above, scale, contamination)
+    if contamination and gross:
+        scale = _tail_scale(severity[gross:], above[gross:] - above[gross - 1], dimension)
     standing = np.zeros(len(order))
     standing[order[gross:]] = above[gross:] / total
 
@@ -88,6 +90,9 @@ def _count_gross(severity: Floats, above: Floats, scale: float, contamination: f
     count = min(int(np.searchsorted(above, allowance, "right")), len(above) - 1)
     gaps = severity[:count] - severity[1 : count + 1]
     scale = min(scale, 0.85)
+    if contamination:  # Then the tail is no guide to its own scale.
+        near, far = np.interp(np.array([1.8, 1.0]) * contamination * above[-1], above, severity)
+        scale = min(scale, float(far - near) / math.log(1.8))
     apart = np.flatnonzero((gaps > max(0.3, 2 * scale)) & (gaps * above[:count] > 3.5 * scale))
     return int(apart[-1]) + 1 if len(apart) else 0
 

@@ -20,7 +20,7 @@ PERIODS = (86_400.0, 604_800.0)
 SLOT = np.dtype(
     [
         ("shape", "f4"),  # The usual value, less the forecast's offset.
-        ("reach", "f4"),  # The usual largest error within the slot.
+        ("reach", "f4"),  # The usual largest error within the slot; after one doubted visit, that visit.
         ("visits", "i2"),
         ("shape_streak", "i1"),  # Visits in a row above (+) or below (−) the tolerance.
         ("reach_streak", "i1"),
@@ -90,13 +90,19 @@ def record(slot: Any, visit: Any, fallback: float, error: float) -> None:
     shape = visit.sum / visit.count
     if not slot.visits:
         slot.shape, slot.visits = fallback if visit.doubted else shape, 1
-        slot.shape_streak = math.copysign(1, shape - fallback) if visit.doubted else 0
+        slot.shape_streak, slot.reach = visit.doubted != 0, shape * (visit.doubted != 0)
+        return
+    if slot.visits == 1 and slot.shape_streak:  # The median of the fallback and the two visits.
+        slot.shape = min(max(shape, min(slot.shape, slot.reach)), max(slot.shape, slot.reach))
+        slot.visits, slot.shape_streak, slot.reach = 2, 0, 0.0
         return
     slot.visits = min(slot.visits + 1, 100)
     needed, tolerance = min(max(slot.visits - 1, 2), tuning.VISITS_TO_CHANGE), tuning.CYCLE_TOLERANCE * error
     gain = max(1 / slot.visits, tuning.CYCLE_GAIN)
     before = slot.shape
-    slot.shape, slot.shape_streak = _confirm(before, slot.shape_streak, shape, tolerance, gain, needed)
+    slot.shape, slot.shape_streak = _confirm(
+        before, slot.shape_streak, shape, tolerance + slot.reach, gain, needed
+    )
     reach = max(visit.reach - abs(slot.shape - before), 0.0)
     slot.reach, slot.reach_streak = _confirm(slot.reach, slot.reach_streak, reach, tolerance, gain, needed)
 
@@ -124,9 +130,14 @@ def habit(before: Any, slot: Any, after: Any) -> float:
 
 
 @internal
+def is_known(slot: Any) -> bool:
+    return slot.visits > 1 or (slot.visits == 1 and not slot.shape_streak)
+
+
+@internal
 def is_settled(slot: Any) -> bool:
-    """Whether the slot's shape has been seen more than once, and is not in dispute."""
-    return slot.visits > 1 and abs(slot.shape_streak) <= (slot.visits > 3)
+    """Whether the slot's shape has been seen a few times, or twice alike."""
+    return slot.visits > 3 or (slot.visits > 1 and not slot.shape_streak)
 
 
 @internal

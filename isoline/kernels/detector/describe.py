@@ -18,19 +18,31 @@ def fill_bands(features: Any, sights: Any, alarm_score: float, bands: Floats, ro
         own, sight = features[j], sights[j]
         low = usual = high = math.nan
         if sight.ready:
-            view = QUICK if own.followed else VALUE
-            tails, widening = own.warps[view], sight.widening[view]
             # A peak is the highest of a block, and each side has half of the rate.
             scales = max(alarm_score * math.log(10) - math.log(4) - own.blocks.at_edge, 0.0)
             usual = feature.expected(own, sight)
-            centre = usual if own.followed else own.normal.origin + tails.centre
-            low = min(centre - widening * warp.reach(tails, DOWN, scales), usual)
-            high = max(centre + widening * warp.reach(tails, UP, scales), usual)
+            low, high = _band(own, sight, VALUE, own.normal.origin + own.warps[VALUE].centre, scales)
+            if own.followed:
+                near_low, near_high = _band(own, sight, QUICK, usual, scales)
+                low, high = (
+                    (max(low, near_low), min(high, near_high))
+                    if low < usual < high
+                    else (near_low, near_high)
+                )
+            low, high = min(low, usual), max(high, usual)
         bands[LOW, row, j], bands[HIGH, row, j] = (
             feature.as_value(own, sight, low),
             feature.as_value(own, sight, high),
         )
         bands[EXPECTED, row, j] = feature.as_value(own, sight, usual)
+
+
+@internal
+def _band(own: Any, sight: Any, view: int, centre: float, scales: float) -> tuple[float, float]:
+    tails, widening = own.warps[view], sight.widening[view]
+    return centre - widening * warp.reach(tails, DOWN, scales), centre + widening * warp.reach(
+        tails, UP, scales
+    )
 
 
 @internal

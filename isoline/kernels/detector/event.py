@@ -42,9 +42,7 @@ def look(model: Model, row: Floats, time: float, task: Task) -> None:
         if second or not rules.has_min_change or score <= rules.gate:
             break
         columns = _without_negligible(model.features, model.sights, columns, task.spare[: len(columns)])
-    urgency = max(
-        urgency, paging.unless_routine(stream.intake.routine, intake.urgency(stream.intake, score), 1.0)
-    )
+    urgency = max(urgency, paging.unless_routine(stream.intake.routine, intake.urgency(stream, score), 1.0))
     verdict.answers[SCORE], verdict.answers[URGENCY] = max(score, urgency), urgency
     alarm = stage == level_set.BELOW_LEVEL if rules.by_level else max(score, urgency) > rules.alarm_score
     verdict.flags = READY | ALARM * alarm
@@ -80,7 +78,11 @@ def learn(model: Model, time: float) -> tuple[int, bool]:
         elif sight.value != sight.value:
             own.total.missed = sight.steps
         else:
-            outcome = learning.learn(own, sight, rules, stream.clock)
+            followed, outcome = own.followed, learning.learn(own, sight, rules, stream.clock)
+            if own.followed != followed and len(model.fit.geometry.columns):  # It needs its other column.
+                stream.inbox.refit_at = min(stream.inbox.refit_at, stream.inbox.seen + stream.crowd)
+            if stream.crowd > 1 and rest.is_due(own):
+                rest.begin(own)
             run = max(run, own.regime.run * sight.suspect)
             moved |= outcome == learning.MOVED or (outcome == learning.BEGAN and sight.ready != 0)
             request |= intake.BEGAN * (outcome == learning.BEGAN)
@@ -105,7 +107,7 @@ def _advance(clock: Any, time: float, features: Any, all_slots: Any, rules: Any)
             first, last, place.first = cycles.covered(clock, cycle, slot)
             place.slot, trusting = slot, clock.elapsed < rules.first_cycle
             for j in range(len(features)):
-                learning.close_visit(features[j], all_slots[j], cycle, first, last, trusting)
+                learning.close_visit(features[j], all_slots[j], cycle, first, last, clock.elapsed, trusting)
     cycles.advance(clock, time)
 
 

@@ -16,7 +16,8 @@ WARM_UP = 16
 LARGEST = 1e37  # Peaks and samples are float32.
 
 # A normal: the forecast, the level that the VALUE view is measured from, and the usual count of repeats.
-NORMAL = np.dtype([("forecast", forecast.FORECAST), ("origin", "f8"), ("habit", "f8")])
+# `pending` is how far recent acceptances moved each cycle's offset.
+NORMAL = np.dtype([("forecast", forecast.FORECAST), ("origin", "f8"), ("habit", "f8"), ("pending", "f8", 2)])
 FEATURE = np.dtype(
     [
         ("rest", rest.REST),
@@ -25,8 +26,10 @@ FEATURE = np.dtype(
         ("warp_at", "f8"),  # The count at which the warps are next fitted, and at which they last were.
         ("warped_at", "f8"),
         ("youth", "f8"),
+        ("moved_at", "f8"),  # The stream's elapsed seconds when it last took up another normal.
         ("followed", "i8"),  # Whether its forecast beats the plain level.
         ("cycle", "i8"),  # 1 + the cycle that has proved itself, or 0; and the mean of its shape.
+        ("best_cycle", "i8"),  # The longest that ever has.
         ("cycle_middle", "f8"),
         ("run_urgency", "f8"),  # The highest in the current run.
         ("is_new_table", "i8"),  # Whether the next value may come from anywhere in the known range.
@@ -102,9 +105,9 @@ def look(
     _judge(feature, sight)
     sight.ready, sight.plain_urgency = 1, paging.urgency_of(sight.surprise, crowd)
     sight.urgency = paging.unless_routine(feature.routine, sight.plain_urgency, crowd)
-    if sight.suspect and sight.surprise > tuning.RELEASE_BELOW:
+    if (sight.suspect or _is_lasting(feature.regime)) and sight.surprise > tuning.RELEASE_BELOW:
         sight.urgency = max(sight.urgency, min(feature.run_urgency, tuning.HELD_URGENCY))
-    if sight.fits_former and feature.regime.former != regime.RETURNED_FROM and tuning.QUIET_RETURN:
+    if sight.fits_former and feature.regime.former != regime.RETURNED_FROM:
         sight.urgency = 0.0
 
 
@@ -112,7 +115,7 @@ def look(
 def _read_cycle(slots: Any, cycle: int, position: float, sight: Any) -> None:
     number = math.floor(position)
     slot = cycles.slot_at(slots, cycle, number)
-    if slot.visits:
+    if cycles.is_known(slot):
         before, after = cycles.slot_at(slots, cycle, number - 1), cycles.slot_at(slots, cycle, number + 1)
         sight.tilts[cycle] = cycles.tilt(before, slot, after) * (position - number - 0.5)
         sight.shapes[cycle] = slot.shape + sight.tilts[cycle]
@@ -130,19 +133,14 @@ def _allow_for_habit(feature: Any, slots: Any, cycle: int, number: int, sight: A
             cycles.slot_at(slots, DAY, number - 1), slot, cycles.slot_at(slots, DAY, number + 1)
         )
     near, far = level + sight.guesses[NEAR_DAY + cycle], level + sight.guesses[FAR_DAY + cycle]
-    quick_edge = edge(warps[QUICK])
-    slow_edge = quick_edge + edge(warps[SHORT])
+    quick_edge = warps[QUICK].width
+    slow_edge = quick_edge + warps[SHORT].width
     spare = tuning.HABIT_EDGES - 1
     widening[QUICK] = max(widening[QUICK], (habit + abs(near - sight.quick)) / quick_edge - spare)
     widening[SHORT] = max(widening[SHORT], (habit + abs(far - sight.slow)) / slow_edge - spare)
     centre = feature.normal.origin + warps[VALUE].centre
     side, out = (UP, far - centre) if sight.reading > centre else (DOWN, centre - far)
-    widening[VALUE] = max(widening[VALUE], (out + habit) / warps[VALUE].sides[side].edge)
-
-
-@internal
-def edge(view: Any) -> float:
-    return (view.sides[UP].edge + view.sides[DOWN].edge) / 2
+    widening[VALUE] = max(widening[VALUE], (out + habit) / max(warps[VALUE].sides[side].edge, quick_edge))
 
 
 @internal
@@ -161,17 +159,38 @@ def _judge(feature: Any, sight: Any) -> None:
         distance = distance / sight.widening[VALUE] if view == VALUE else distance
         surprises[view] = warp.surprise(warps[view], feature.blocks, distance)
     stuck = views.stuck(views.repeats(feature.smoothers, sight.reading), feature.normal.habit)
-    # The long view lags, so it keeps a run going only while the short one is also off centre.
-    lasting = surprises[LONG] if surprises[SHORT] > feature.blocks.at_edge / 2 else 0.0
-    sight.suspect = regime.is_suspect(feature.regime, max(surprises[VALUE], surprises[SHORT], lasting, stuck))
+    # A smoothed view lags. It speaks against a value only if that value leans the same way.
+    lean, last = sight.views[SHORT] - feature.smoothers.short, feature.smoothers
+    own = last.short + lean / tuning.SHORT_GAIN - warps[SHORT].centre
+    lasting = 0.0
+    for view in (SHORT, LONG):
+        if own / (sight.views[view] - warps[view].centre) > tuning.LEAN:
+            lasting = max(lasting, surprises[view])
+    # A jump back into the usual range ends a fault at once, whatever the smoothed views remember of it.
+    usual = warps[QUICK].width + warps[SHORT].width
+    is_back = feature.regime.run > 0 and abs(own) < usual < abs(sight.reading - last.last) / tuning.JUMP_BACK
+    if is_back:
+        lasting = 0.0
+        for view in (SHORT, LONG, LIVELY):
+            sight.views[view], surprises[view] = warps[view].centre, 0.0
+    sight.suspect = regime.is_suspect(feature.regime, max(surprises[VALUE], lasting, stuck))
     if sight.suspect and feature.regime.former:
         sight.fits_former = _fits_former(feature, sight)
+    if not _is_lasting(feature.regime):
+        for view, before in ((SHORT, last.short), (LONG, last.long), (LIVELY, last.lively)):
+            surprises[view] *= abs(sight.views[view] - warps[view].centre) >= abs(before - warps[view].centre)
     if feature.side:
         for view in range(VIEWS):
             shown = QUICK if view == LIVELY else view
             surprises[view] *= (sight.views[shown] - warps[shown].centre) * feature.side > 0
         stuck *= (sight.reading - sight.slow) * feature.side > 0
     sight.surprise = max(views.combined(surprises) * feature.youth, stuck)
+
+
+@internal
+def _is_lasting(state: Any) -> bool:
+    """In a lasting change, one ordinary value does not show that it is over."""
+    return state.run >= tuning.ESTABLISHED and state.calm < 2
 
 
 @internal

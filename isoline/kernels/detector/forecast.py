@@ -20,6 +20,7 @@ FORECAST = np.dtype(
         ("age", "f8"),  # Values that the errors rest on.
         ("state", "f8", FORECASTERS),  # Each one's level; for a cycle, its offset from the shape.
         ("errors", "f8", FORECASTERS),
+        ("squares", "f8", 2),  # The mean squared errors of the level and of the quick forecast.
         ("quick_weights", "f4", FORECASTERS),
         ("slow_weights", "f4", 4),
     ]
@@ -28,7 +29,7 @@ FORECAST = np.dtype(
 
 @internal
 def start(forecast: Any, level: float) -> None:
-    forecast.age = 0
+    forecast.age = forecast.squares[0] = forecast.squares[1] = 0.0
     for k in range(FORECASTERS):
         forecast.state[k], forecast.errors[k] = level, 0.0
 
@@ -58,7 +59,7 @@ def blend(forecast: Any, guesses: Any) -> tuple[float, float]:
 
 
 @internal
-def learn(forecast: Any, value: float, day: float, week: float, guesses: Any) -> None:
+def learn(forecast: Any, value: float, quick: float, day: float, week: float, guesses: Any) -> None:
     """Charge each forecaster with its error, and move it toward the value."""
     state, errors, above = forecast.state, forecast.errors, value - forecast.state[LEVEL]
     forecast.age += 1
@@ -66,6 +67,8 @@ def learn(forecast: Any, value: float, day: float, week: float, guesses: Any) ->
     worst = tuning.WORST_ERROR * (errors[LEVEL] + abs(above))
     for k in range(FORECASTERS):
         errors[k] += gain * (min(abs(above - guesses[k]), worst) - errors[k])
+    forecast.squares[0] += gain * (above**2 - forecast.squares[0])
+    forecast.squares[1] += gain * ((value - quick) ** 2 - forecast.squares[1])
     state[LEVEL] += gain * above
     state[CALM] += max(gain, tuning.CALM_GAIN) * (value - state[CALM])
     state[FAST] += tuning.FAST_GAIN * (value - state[FAST])
@@ -100,19 +103,27 @@ def _weigh(errors: Any, weights: Any, count: int, allowed: int) -> None:
 
 @internal
 def move(forecast: Any, level: float) -> None:
-    """Put every forecaster at a new level, and let them compete afresh."""
-    state, old = forecast.state, forecast.state[LEVEL]
-    for k in (FAR_DAY, FAR_WEEK):
-        state[k] = state[k + 2] = level + (state[k] - old)
+    """Put the forecasters with no cycle at a new level, and let all compete afresh."""
+    state = forecast.state
     state[LEVEL] = state[CALM] = state[FAST] = state[LAST] = level
     forecast.age = min(forecast.age, 16.0)
 
 
 @internal
-def is_useful(forecast: Any) -> bool:
-    """Whether some forecaster beats the plain level by more than chance."""
-    least = forecast.errors[LEVEL]
-    for k in range(FORECASTERS):
-        least = min(least, forecast.errors[k])
-    chance = 1 / math.sqrt(forecast.age + 1)
-    return least < min(tuning.FOLLOW_BELOW, 1 - chance) * forecast.errors[LEVEL]
+def move_cycle(forecast: Any, cycle: int, shift: float) -> None:
+    forecast.state[FAR_DAY + cycle] = forecast.state[NEAR_DAY + cycle] = (
+        forecast.state[FAR_DAY + cycle] + shift
+    )
+
+
+@internal
+def is_useful(forecast: Any, was_useful: int) -> bool:
+    """Whether the quick forecast beats the plain level by more than chance.
+
+    This is by squared errors, since only by those is the level the best guess for all independent values.
+    """
+    chance = 2 / math.sqrt(forecast.age + 1)
+    bar = min(
+        (1 + tuning.FOLLOW_BELOW) / 2 if was_useful else tuning.FOLLOW_BELOW, 1 - chance / (1 + was_useful)
+    )
+    return forecast.squares[1] < bar * forecast.squares[0]

@@ -25,6 +25,7 @@ INTAKE = np.dtype(
     ]
 )
 _MOST_EVIDENCE = 12.0
+_STEEP = 4.0
 _ALARM = 3.0  # No score counts for more evidence than this.
 
 
@@ -41,11 +42,16 @@ def importance(score: float, gate: float) -> float:
 
 
 @internal
-def urgency(intake: Any, score: float) -> float:
-    """One event far outside the level set is urgent, and so are a few in a row that are just outside."""
-    return (
-        min(score, intake.evidence + score - tuning.GROSS_DECADES) if score > tuning.SUSPICIOUS_SCORE else 0.0
-    )
+def urgency(stream: Any, score: float) -> float:
+    """One event far outside the level set is urgent, and so are a few in a row that are just outside.
+
+    A lone feature's views already judge each event, so there it takes a few. Past _STEEP, urgency grows as slowly
+    as a feature's.
+    """
+    if score <= tuning.SUSPICIOUS_SCORE or stream.intake.trusting:
+        return 0.0
+    evidence = stream.intake.evidence + (score if stream.crowd > 1 else min(score, _ALARM))
+    return min(score, evidence - tuning.GROSS_DECADES, _STEEP + math.log(score))
 
 
 @internal
@@ -58,7 +64,7 @@ def weigh(intake: Any, rules: Any, score: float) -> None:
 def learn(stream: Any, rules: Any, score: float, run: float, columns: Floats, entries: Floats) -> int:
     """Take in an event with this level-set `score`. `run` is the longest of its suspect features' runs."""
     intake, inbox, score = stream.intake, stream.inbox, max(score, rules.gate)
-    paging.learn(intake.routine, urgency(intake, score))
+    paging.learn(intake.routine, urgency(stream, score))
     weigh(intake, rules, score)
     request = REFIT * (inbox.seen >= inbox.refit_at)
     if run > tuning.SAMPLED_OF_A_RUN:

@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from isoline.kernels.arrays import Floats, Integers, Singles
+from isoline.kernels.compile.handle import HandleKind
 from isoline.kernels.detector.cycles import ALL_SLOTS, CLOCK, SLOT
 from isoline.kernels.detector.feature import FEATURE, SIGHT
 from isoline.kernels.detector.intake import INTAKE
@@ -103,8 +103,8 @@ class Task(NamedTuple):
 
 _ROW, _TABLE, _PLACES = np.zeros(0), np.zeros((0, 0)), np.zeros(0, np.int64)
 _RECORDS = (np.zeros(1, kind) for kind in (STREAM, RULES, FEATURE, SIGHT, CYCLES))
-MODEL = numba.typeof(Model(*_RECORDS, False, _ROW, _ROW, _TABLE, NO_LEVEL_SET))  # type: ignore[call-arg]
-TASK = numba.typeof(
+MODEL = HandleKind(Model(*_RECORDS, False, _ROW, _ROW, _TABLE, NO_LEVEL_SET))  # type: ignore[call-arg]
+TASK = HandleKind(
     Task(
         *(_PLACES, _PLACES, _PLACES, _TABLE, _ROW, _TABLE, np.zeros(0, np.int8), np.zeros((0, 0, 0))),
         *(_TABLE, _TABLE, _ROW.astype(np.float32), _TABLE.astype(np.float32), _ROW),

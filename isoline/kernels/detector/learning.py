@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from isoline.kernels.compile.jit import internal, subroutine
-from isoline.kernels.detector import cycles, forecast, paging, regime, rest, totals, tuning, views, warp
+from isoline.kernels.detector import cycles, forecast, paging, regime, totals, tuning, views, warp
 from isoline.kernels.detector.cycles import DAY, WEEK
-from isoline.kernels.detector.feature import WARM_UP, edge, fill_views
+from isoline.kernels.detector.feature import WARM_UP, fill_views
 from isoline.kernels.detector.forecast import FAR_DAY, FORECASTERS, LEVEL, NEAR_DAY
 from isoline.kernels.detector.views import LIVELY, LONG, QUICK, SHORT, VALUE, VIEWS
 from isoline.kernels.detector.warp import DOWN, UP
@@ -44,10 +44,9 @@ def learn(feature: Any, sight: Any, rules: Any, clock: Any) -> int:
         _note_visits(feature, sight, clock.elapsed)
     _absorb(feature, sight, rules, state.run <= tuning.TAUGHT_EVENTS and change < regime.ACCEPT)
     feature.rest.awake += 1
-    if feature.rest.awake >= tuning.WAKING_EVENTS and not feature.blocks.filled and rest.may_begin(feature):
-        rest.begin(feature)
     if change == regime.STAY:
         return NOTHING
+    feature.moved_at = feature.moved_at if change == regime.RECOVER else state.began
     return _change_regime(feature, sight, rules, change, int(min(length, WARM_UP)))
 
 
@@ -110,7 +109,9 @@ def _track(feature: Any, sight: Any) -> None:
         reading = sight.reading
     views.keep(smoothers, sight.views)
     if not sight.suspect:
-        forecast.learn(normal.forecast, reading, sight.shapes[DAY], sight.shapes[WEEK], sight.guesses)
+        forecast.learn(
+            normal.forecast, reading, sight.quick, sight.shapes[DAY], sight.shapes[WEEK], sight.guesses
+        )
         return
     # A level that lags behind its values shows a trend, which goes on through the fault.
     for k in range(FORECASTERS):
@@ -121,14 +122,14 @@ def _track(feature: Any, sight: Any) -> None:
 def _absorb(feature: Any, sight: Any, rules: Any, teach: bool) -> None:
     warps, blocks, normal = feature.warps, feature.blocks, feature.normal
     feature.seen += 1
-    if teach or not sight.suspect:
+    if teach:
         for view in range(VIEWS):
             warp.note_peak(warps[view], sight.views[view])
         blocks.filled += 1
     _track(feature, sight)
-    if not sight.suspect:
-        young = 1 / feature.seen
-        normal.habit += max(young, tuning.HABIT_GAIN) * (feature.smoothers.repeats - normal.habit)
+    if not sight.suspect and teach:
+        young = 1 / min(feature.seen, tuning.PEAK_BLOCK * blocks.count + WARM_UP)
+        normal.habit += max(1 / feature.seen, tuning.HABIT_GAIN) * (feature.smoothers.repeats - normal.habit)
         for view in range(VIEWS):
             warp.note_spread(warps[view], sight.views[view], max(young, rules.warp_gain))
     if blocks.filled >= (tuning.PEAK_BLOCK if feature.seen > 2 * WARM_UP else 2):
@@ -141,7 +142,7 @@ def _close_block(feature: Any, rules: Any) -> None:
     for view in range(VIEWS):
         warp.close_block(feature.warps[view], feature.blocks.count)
     forecast.weigh(feature.normal.forecast, rules.forecasters)
-    if feature.seen >= feature.warp_at:
+    if feature.seen >= feature.warp_at and not feature.regime.run:
         _fit_warps(feature, rules)
 
 
@@ -154,7 +155,9 @@ def _fit_warps(feature: Any, rules: Any) -> None:
     feature.warped_at = feature.seen
     feature.warp_at = feature.seen + min(tuning.WARP_GROWTH * events, tuning.WARP_INTERVAL)
     feature.youth = paging.youth(feature.seen)
-    feature.followed = not rules.forecasters & 1 or forecast.is_useful(feature.normal.forecast)
+    feature.followed = not rules.forecasters & 1 or forecast.is_useful(
+        feature.normal.forecast, feature.followed
+    )
     warp.fit_blocks(blocks)
     # Rounding must not look like a change, even in a constant or a cycle with no noise.
     rounding = 1e-13 * abs(feature.normal.origin) + 1e-4 * math.sqrt(warps[VALUE].variance) + 1e-30
@@ -163,31 +166,46 @@ def _fit_warps(feature: Any, rules: Any) -> None:
         crossings = events * (warps[QUICK].variance + 1e-300) / (warps[view].variance + 1e-300)
         floor = tuning.SPREAD_FLOOR + tuning.WANDER_FLOOR / math.sqrt(1 + crossings / 16)
         least = max(floor * math.sqrt(warps[view].variance), rounding, totals.resolution(feature.total))
-        warp.fit(warps[view], blocks.count, least)
+        warp.fit(warps[view], blocks.count, least, tuning.ECHO * (view != VALUE))
 
 
 @internal
 def _note_visits(feature: Any, sight: Any, now: float) -> None:
     """A departure is offered to the cycles while it is recent, since it may prove to be part of them."""
-    state, level = feature.regime, feature.normal.forecast.state[LEVEL]
-    away = state.former == regime.LEFT
+    state, normal, level = feature.regime, feature.normal, feature.normal.forecast.state[LEVEL]
+    outage = state.former == regime.LEFT and feature.smoothers.repeats > 8 + 4 * feature.former.habit
+    offsets, undone = normal.forecast.state, normal.pending[DAY]
+    if undone and (offsets[FAR_DAY] - offsets[NEAR_DAY]) / undone > 0.5:  # The day is back where it was.
+        for cycle in (DAY, WEEK):
+            normal.pending[cycle] -= undone
+            forecast.move_cycle(normal.forecast, cycle, -undone)
     for cycle in (DAY, WEEK):
-        recent = now - state.began < tuning.RECENT_SHARE * cycles.PERIODS[cycle]
-        outage = away and feature.smoothers.repeats > 8 + 4 * feature.former.habit
-        if not recent and (state.run or outage):
+        recent = tuning.RECENT_SHARE * cycles.PERIODS[cycle]
+        if now - feature.moved_at >= recent:
+            normal.pending[cycle] = 0.0
+        if (state.run and now - state.began >= recent) or (outage and not normal.pending[cycle]):
             continue
-        normal = feature.former if away and recent and not state.run else feature.normal
         visit = feature.visits[cycle]
-        visit.sum += sight.reading - normal.forecast.state[FAR_DAY + cycle] - sight.tilts[cycle]
+        visit.sum += sight.reading - _cycle_base(normal, cycle) - sight.tilts[cycle]
         visit.count += 1
-        visit.doubted = visit.doubted or sight.suspect or (away and recent)
+        visit.doubted = (
+            visit.doubted or sight.suspect or abs(normal.pending[cycle]) > feature.warps[QUICK].width
+        )
         far, near = level + sight.guesses[FAR_DAY + cycle], level + sight.guesses[NEAR_DAY + cycle]
         visit.reach = max(visit.reach, min(abs(sight.reading - far), abs(sight.reading - near)))
 
 
+@internal
+def _cycle_base(normal: Any, cycle: int) -> float:
+    """What visits are measured from. It moves to a new level only once that has outlasted most of a period."""
+    return normal.forecast.state[FAR_DAY + cycle] - normal.pending[cycle]
+
+
 @subroutine
-def close_visit(feature: Any, slots: Any, cycle: int, first: int, last: int, trusting: bool) -> None:
-    """Record the open visit in the slots that it covers. While `trusting`, nothing is doubted."""
+def close_visit(
+    feature: Any, slots: Any, cycle: int, first: int, last: int, age: float, trusting: bool
+) -> None:
+    """Record the open visit in the slots that it covers. `age` is in seconds. While `trusting`, nothing is doubted."""
     visit, errors, state = (
         feature.visits[cycle],
         feature.normal.forecast.errors,
@@ -202,16 +220,25 @@ def close_visit(feature: Any, slots: Any, cycle: int, first: int, last: int, tru
             )
     visit.sum = visit.count = visit.reach = visit.doubted = 0.0
     if cycle == WEEK and first // 4 != (last + 1) // 4:  # Every two hours.
-        _choose_cycle(feature, slots)
+        _choose_cycle(feature, slots, age)
 
 
 @internal
-def _choose_cycle(feature: Any, slots: Any) -> None:
+def _choose_cycle(feature: Any, slots: Any, age: float) -> None:
     """A cycle in use keeps its place unless it does worse than the simpler choice."""
     errors, chosen = feature.normal.forecast.errors, 0
     for k in (FAR_DAY + DAY, FAR_DAY + WEEK):
-        if errors[k] < (1.0 if feature.cycle == k else tuning.CYCLE_BELOW) * errors[chosen]:
+        is_better = errors[k] < (1.0 if feature.cycle == k else tuning.CYCLE_BELOW) * errors[chosen]
+        if is_better and age >= 2 * cycles.PERIODS[k - FAR_DAY]:
             chosen = k
+    if (
+        chosen > feature.best_cycle and feature.seen > 4 * WARM_UP
+    ):  # The tails so far are those of a worse forecast.
+        feature.best_cycle, feature.warp_at = chosen, 0.0
+        factor = max(tuning.NEW_CYCLE_FADE, min(tuning.FEWEST_PEAKS / 2 / feature.blocks.count, 1.0))
+        feature.blocks.count *= factor
+        for view in range(VIEWS):
+            warp.fade(feature.warps[view], factor)
     feature.cycle = chosen
     feature.cycle_middle = cycles.middle(slots, chosen - FAR_DAY) if chosen else math.nan
 
@@ -224,16 +251,22 @@ def _change_regime(feature: Any, sight: Any, rules: Any, change: int, count: int
         return NOTHING
     if change == regime.RETURN:
         _exchange(normal, former, True)
-        if feature.regime.former == regime.BOTH:
-            feature.regime.began = -math.inf
     else:
         level, spread = _middle_and_spread(feature.recent, count)
-        if count == WARM_UP and spread > tuning.NOISIER * edge(feature.warps[QUICK]):
+        if count == WARM_UP and spread > tuning.NOISIER * math.sqrt(feature.warps[QUICK].variance):
+            day, week = _cycle_base(normal, DAY), _cycle_base(normal, WEEK)
             _begin(feature, sight, rules)
+            normal.pending[DAY], normal.pending[WEEK] = level - day, level - week
             return BEGAN
         _exchange(normal, former, False)
         normal.origin = level + (normal.origin - normal.forecast.state[LEVEL])
         normal.habit = max(normal.habit, feature.smoothers.repeats)
+        # Each cycle moves by its own error. One that foresaw the change stays where it is.
+        old = normal.forecast.state[LEVEL]
+        for cycle in (DAY, WEEK):
+            shift = level - old + (sight.slow - old - sight.guesses[FAR_DAY + cycle])
+            normal.pending[cycle] += shift
+            forecast.move_cycle(normal.forecast, cycle, shift)
         forecast.move(normal.forecast, level)
     _fit_warps(feature, rules)
     return MOVED
@@ -252,11 +285,18 @@ def _exchange(normal: Any, former: Any, both_ways: bool) -> None:
     a, b = normal.forecast, former.forecast
     normal.origin, former.origin = former.origin if both_ways else normal.origin, normal.origin
     normal.habit, former.habit = former.habit if both_ways else normal.habit, normal.habit
+    for k in range(2):
+        normal.pending[k], former.pending[k] = (
+            former.pending[k] if both_ways else normal.pending[k],
+            normal.pending[k],
+        )
     a.age, b.age = b.age if both_ways else a.age, a.age
     for k in range(FORECASTERS):
         a.state[k], b.state[k] = b.state[k] if both_ways else a.state[k], a.state[k]
         a.errors[k], b.errors[k] = b.errors[k] if both_ways else a.errors[k], a.errors[k]
         b.quick_weights[k] = a.quick_weights[k]
+    for k in range(2):
+        a.squares[k], b.squares[k] = b.squares[k] if both_ways else a.squares[k], a.squares[k]
     for k in range(forecast.SLOW_FORECASTERS):
         b.slow_weights[k] = a.slow_weights[k]
 
@@ -283,7 +323,7 @@ def _begin(feature: Any, sight: Any, rules: Any) -> None:
     level, spread = _middle_and_spread(feature.recent, WARM_UP)
     forecast.start(normal.forecast, level)
     forecast.weigh(normal.forecast, rules.forecasters)
-    normal.origin, normal.habit = level, 0.0
+    normal.origin, normal.habit, normal.pending[DAY], normal.pending[WEEK] = level, 0.0, 0.0, 0.0
     feature.seen = feature.warped_at = feature.blocks.count = feature.blocks.filled = 0.0
     feature.regime.run, feature.regime.former, feature.warp_at = 0.0, regime.NONE, WARM_UP
     feature.run_urgency = feature.rest.left = 0.0

@@ -12,7 +12,7 @@ import numpy as np
 from isoline.kernels.compile.jit import internal
 from isoline.kernels.detector import tuning
 
-_LOWEST, _STEP, GRADES = 1.0, 0.25, 24
+_LOWEST, _STEP, GRADES = 1.75, 0.25, 20
 LEAST_SURPRISE = tuning.PAGE_SURPRISE / tuning.DECADE_FACTOR ** (3 - _LOWEST)
 
 # `episodes` counts, for each grade of urgency, the episodes that reached it among `events`.
@@ -45,9 +45,13 @@ def unless_routine(routine: Any, urgency: float, crowd: float) -> float:
     """Lower the urgency to what the count of like episodes allows, when a `crowd` shares the rate."""
     if not urgency >= _LOWEST:
         return 0.0
-    forgiven = tuning.FORGIVEN_EPISODES / (1 + routine.events / tuning.FORGIVENESS_SPAN)
+    forgiven = tuning.FORGIVEN_EPISODES / (1 + routine.events / tuning.FORGIVENESS_SPAN) / crowd
     count = routine.episodes[_grade(urgency) - 1] - forgiven
-    return min(urgency, max(-math.log10(count * crowd / routine.events), 0.0)) if count > 0 else urgency
+    if count <= 0:
+        return urgency
+    # Not all of a crowd use their share, and in the long run the level set's own alarms need most of the rate.
+    claims = math.sqrt(crowd) * min(1 + (routine.events / tuning.HALF_LIFE) ** 2, tuning.LONG_RUN_CLAIMS)
+    return min(urgency, max(-math.log10(count * claims / routine.events), 0.0))
 
 
 @internal

@@ -16,7 +16,7 @@ STAY, RECOVER, ACCEPT, RETURN = range(4)
 REGIME = np.dtype(
     [
         ("run", "f8"),  # Suspect events in the current run; 0 while normal.
-        ("calm", "f8"),  # Normal events since the last suspect one.
+        ("calm", "f8"),  # By how many the normal events have lately outnumbered the suspect ones.
         ("back", "f8"),  # Events in a row that fit the former normal.
         ("began", "f8"),  # The stream's elapsed seconds when the last run began.
         ("former", "i8"),  # One of the four below.
@@ -47,9 +47,10 @@ def step(regime: Any, suspect: bool, fits_former: bool, events: float, seconds: 
             regime.run = 0.0
             return RECOVER
         return STAY
+    calm = max(regime.calm - 1, 0.0) if regime.run else 0.0
     if not regime.run:
         regime.began = now
-    regime.run, regime.calm, regime.back = regime.run + 1, 0.0, (regime.back + 1) * fits_former
+    regime.run, regime.calm, regime.back = regime.run + 1, calm, (regime.back + 1) * fits_former
     if regime.former == BOTH and fits_former:
         change = RETURN
     elif regime.former == LEFT and regime.back >= tuning.CALM_EVENTS:

@@ -28,9 +28,10 @@ REST = np.dtype(
 
 
 @internal
-def may_begin(feature: Any) -> bool:
+def is_due(feature: Any) -> bool:
     is_plain = not (feature.followed or feature.total.is_total or feature.regime.run)
-    return is_plain and feature.seen >= tuning.REST_FROM
+    is_time = feature.seen >= tuning.REST_FROM and feature.rest.awake >= tuning.WAKING_EVENTS
+    return is_plain and is_time and not feature.blocks.filled
 
 
 @subroutine

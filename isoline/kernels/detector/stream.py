@@ -27,6 +27,7 @@ MISFIT = -1  # The task's arrays do not have the model's sizes.
 NOTES_FULL = 16
 NOTE_ALL = 4  # Added to a mode: note every event, not only the alarms.
 ONE_EVENT = 8  # Added to a mode: start at the first row. In the mode LOOK, return its score.
+_MODEL, _TASK = MODEL.type, TASK.type
 
 
 @per_event
@@ -35,12 +36,12 @@ def run(address: int, mode: int) -> float:
 
     That is NOTES_FULL, MISFIT, or a sum of the requests in `intake`, for the model at the cursor.
     """
-    task = load(address, TASK)
+    task = load(address, _TASK)
     cursor, action = task.cursor, mode & 3
     if mode & ONE_EVENT:
         cursor[KEY] = cursor[ROW] = cursor[NOTED] = 0
     for key in range(cursor[KEY], len(task.models)):
-        model, cursor[KEY] = load(task.models[key], MODEL), key
+        model, cursor[KEY] = load(task.models[key], _MODEL), key
         if not _fits(model, task):
             return MISFIT
         _enter(model, action)

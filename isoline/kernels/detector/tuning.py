@@ -11,22 +11,22 @@ TICK_SCALE = 0.3  # In ticks: one tick of a slow total is never a surprise.
 
 # Cycles
 CYCLE_GAIN = 0.25  # A slot averages about its last four visits.
-CYCLE_TOLERANCE = 2.0  # In usual errors. A visit further off than this moves its slot by no more.
+CYCLE_TOLERANCE = 3.0  # In usual errors. A visit further off than this moves its slot by no more.
 VISITS_TO_CHANGE = 3.0  # A weekend or a two-day outage must not rewrite the day.
 RECENT_SHARE = 0.75  # Of a period. A change that lasts longer is a new level, not part of the cycle's shape.
-HABIT_EDGES = 4.0  # In edges. Only a slot that is this much wilder than the rest gets a wider band.
+HABIT_EDGES = 6.0  # In edges. Only a slot that is this much wilder than the rest gets a wider band.
 
 # Forecast
-SLOW_GAIN = 1 / 500  # The level and the forecasters' errors: slow enough that a fault barely moves them.
+SLOW_GAIN = 1 / 1000  # The level and the forecasters' errors: slow enough that a fault barely moves them.
 CALM_GAIN = 0.1
 FAST_GAIN = 0.4
 NEAR_GAIN = 0.3  # Today's distance from the cycle.
 WORST_ERROR = 8.0  # In errors of the best forecaster, so that one wild forecast is soon forgotten.
-FOLLOW_BELOW = 0.9  # A forecast must beat the plain level by this much, or the values count as independent.
+FOLLOW_BELOW = 0.8  # A forecast must beat the plain level by this much, or the values count as independent.
 CYCLE_BELOW = 0.8  # And a cycle by this much, before the drift test relies on it.
 
 # Views
-SHORT_GAIN = 1 / 6  # Bursts of a few events.
+SHORT_GAIN = 1 / 8  # Bursts of a few events.
 LONG_GAIN = 1 / 32  # Mild shifts that last.
 LIVELY_GAIN = 1 / 16  # A rise in the noise.
 OTHER_VIEWS = 0.25  # The views overlap, so those besides the most surprised one count only in part.
@@ -37,35 +37,40 @@ CLIP_SCALES = 6.0  # A value is learned as if it lay at most this far past the e
 # Warp
 PEAK_BLOCK = 8  # One peak a block, so that a short incident counts once.
 TAIL_SHARE = 0.1  # Of the peaks. Past incidents are a small part of so many.
-FEWEST_PEAKS = 24.0
+FEWEST_PEAKS = 32.0
 MEAN_EXCESS = 0.25  # The part of a tail's scale that its highest peaks move, so that routine spikes go quiet.
 SPREAD_FLOOR = 0.35  # In standard deviations. A bounded reading has no tail, yet may pass its bound a little.
 WANDER_FLOOR = 1.0  # A view that has crossed its range only a few times has not shown all of it.
+ECHO = 0.1  # A spike one way pulls the forecast along, and so shows a little the other way too.
+NEW_CYCLE_FADE = 0.125  # The weight left to the tails when a cycle has first proved itself.
 CERTAINTY = 2.0  # A tail from k peaks is a power law of this many times k: cautious while k is small.
 WARP_GROWTH = 0.125
 WARP_INTERVAL = 1000.0
-WARP_HALF_LIFE = 20_000.0  # Two weeks of minutes.
+WARP_HALF_LIFE = 7000.0  # Five days of minutes. Longer, and old habits blunt the tails.
 
 # Regime
 SUSPECT_ABOVE = 18.0  # Above the bar for a page: holding back on less would starve the tails.
 RELEASE_BELOW = 6.0
+LEAN = 0.25  # A value takes part in a smoothed view's fault if it is this share as far off as the view.
+ESTABLISHED = 8.0  # Suspect events after which a run is a lasting change, and not a burst.
+JUMP_BACK = 3.0  # In usual ranges. A smaller jump may be noise within the fault.
 CALM_EVENTS = 8  # Events back in the normal range that end a run, or that confirm a return to an old level.
-TAUGHT_EVENTS = 16  # The start of each run is learned by the tails, so that a frequent burst becomes routine.
-PATIENCE_PER_AGE = 0.5  # A young model accepts a change sooner, since its own start may have been the fault.
+TAUGHT_EVENTS = 24  # The start of each run is learned by the tails, so that a frequent burst becomes routine.
+PATIENCE_PER_AGE = 1.0  # A young model accepts a change sooner, since its own start may have been the fault.
 TRIVIAL_STEP = 0.01  # A constant that moves by less than this share to another constant is accepted at once.
-NOISIER = 2.5  # In edges. A new normal this much noisier than the old one needs new tails.
+NOISIER = 3.0  # In standard deviations. A new normal this much noisier than the old one needs new tails.
 
 # Paging
 PAGE_SURPRISE = 13.5  # The surprise that pages at an alarm rate of 0.001.
-DECADE_FACTOR = 1.5  # Each tenfold fall in the alarm rate asks for this many times the surprise.
+DECADE_FACTOR = 1.8  # Each tenfold fall in the alarm rate asks for this many times the surprise.
 YOUTH = 0.06  # A long stream has had more chances to surprise, so its bar rises slowly.
 FORGIVEN_EPISODES = 16.0  # So many past incidents do not count toward "routine".
 FORGIVENESS_SPAN = 30_000.0  # Events. In a longer stream, the counts speak for themselves.
 
+LONG_RUN_CLAIMS = 4.0  # In the end, routine episodes may use one part in so many of the alarm rate.
 CROWDING = 1.25  # Times ln of the number of features, since one of many is more often surprised by chance.
 HELD_URGENCY = 6.0  # A run stays as urgent as it has been, up to this, so that one step is one incident.
 BLAMED_ALONE = 10.0  # A feature this surprising is the cause of an alarm, whatever the others read.
-QUIET_RETURN = 1.0
 
 # Rest
 REST_FROM = 1024.0  # By then the tails are known well enough to be learned from a share of the events.
@@ -89,8 +94,6 @@ TAIL_EXPONENT = 0.85  # An event's chance to be sampled grows nearly as 1/p, sin
 TAIL_HEAD_START = 0.6
 DEEPEST_SCORE = 3.3  # Beyond this, all events are sampled alike.
 UNFITTED_SHARE = 2.5e-4  # The lowest rows are calibrated on but not fitted, so none vouches for its repeat.
-LONG_TAIL = 4.0  # In scales. A feature whose 98% point lies further out is drawn in,
-KNEE = 2.0  # by a logarithm from here on.
 SUSPICIOUS_SCORE = 1.5  # Scores above this add up to evidence of a run.
 RUN_EVIDENCE = 4.4  # The evidence from which a run is held back. It takes three alarms in a row.
 GROSS_DECADES = 3.0  # One event pages by the level set alone if it is this far past the alarm rate.

@@ -25,8 +25,8 @@ SIDE = np.dtype(
         ("weights", "f4", KEPT),
     ]
 )
-WARP = np.dtype([("centre", "f8"), ("mean", "f8"), ("variance", "f8"), ("sides", SIDE, 2)])
-# What all the views of a feature share.
+WARP = np.dtype([("centre", "f8"), ("mean", "f8"), ("variance", "f8"), ("width", "f8"), ("sides", SIDE, 2)])
+# `width` is about how far a view usually strays. BLOCKS is what all the views of a feature share.
 BLOCKS = np.dtype([("count", "f8"), ("filled", "f8"), ("at_edge", "f8"), ("power", "f8")])
 
 
@@ -132,8 +132,8 @@ def fit_blocks(blocks: Any) -> None:
 
 
 @subroutine
-def fit(warp: Any, count: float, least_scale: float) -> None:
-    """Set the centre, and each side's edge and scale."""
+def fit(warp: Any, count: float, least_scale: float, echo: float) -> None:
+    """Set the centre, and each side's edge and scale. A side has at least `echo` of the other's scale."""
     size, warp.centre = tail_size(count), warp.mean
     for side, centre in ((warp.sides[UP], warp.mean), (warp.sides[DOWN], -warp.mean)):
         edge, excess = max(_quantile(side, size), centre), 0.0
@@ -144,6 +144,9 @@ def fit(warp: Any, count: float, least_scale: float) -> None:
         robust = (half / math.log(2) + quarter / math.log(4)) / 2
         side.scale = max(robust + tuning.MEAN_EXCESS * (excess / size - robust), least_scale)
         side.edge = max(edge - centre, least_scale / 10)
+    up, down = warp.sides[UP], warp.sides[DOWN]
+    up.scale, down.scale = max(up.scale, echo * down.scale), max(down.scale, echo * up.scale)
+    warp.width = max((up.edge + down.edge) / 2, math.sqrt(warp.variance), least_scale)
 
 
 @subroutine

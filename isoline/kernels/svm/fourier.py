@@ -55,6 +55,8 @@ def checked_series(seed: int, dimension: int, waves: Singles, bells: Singles, mo
     count, bell_count = np.shape(waves)[1], np.shape(bells)[1]
     if count > most:
         raise ValueError(f"a fit has {count} frequencies")
+    if not count:
+        return no_series()
     waves, bells = np.array(waves, f32, order="C").reshape(2, count), np.array(bells, f32, order="C")
     return Series(frequencies_for(seed, dimension, count), waves, bells.reshape(2, bell_count))
 

@@ -5,7 +5,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from isoline.kernels.arrays import Floats
-from isoline.kernels.compile.handle import Handle
+from isoline.kernels.compile.handle import Handle, HandleKind
 from isoline.kernels.compile.random import uniform
 from isoline.kernels.sampling.inbox import INDEX, WEIGHT
 from isoline.kernels.svm.gaussian import LANES, aligned_zeros
@@ -102,7 +102,7 @@ class KernelEngine(Generic[Fit, Parts]):
         self.fit, self._merged_at, self._fade, self.revision = fit, seen, 1.0, self.revision + 1
         inbox["waiting"], inbox["threshold"] = 0, threshold
 
-    def _hold(self, parts: Parts, kind: Any) -> None:
+    def _hold(self, parts: Parts, kind: HandleKind) -> None:
         handle = Handle(parts, kind)
         self.event, self.plain_row, self.handle = None, None, handle
 

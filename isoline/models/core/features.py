@@ -6,12 +6,12 @@ from typing import Any
 from isoline.kernels.arrays import Floats
 from isoline.kernels.context import CATEGORY_COLUMNS
 from isoline.models.core.context import Context
-from isoline.models.core.fields import Fields, local_times
+from isoline.models.core.fields import FieldReader, local_times
 from isoline.models.events.times import NO_TIME
 from isoline.models.state import State
 
 
-class Features(Fields):
+class Features(FieldReader):
     """`columns` name the output, and `sources` say which field each column came from."""
 
     __slots__ = ("_context",)
@@ -42,7 +42,7 @@ class Features(Fields):
 
     def vector(self, x: Mapping[Any, Any], learn: bool) -> Floats:
         """One event's columns, in a buffer that the next call reuses. A new feature replaces the buffer."""
-        values = Fields.vector(self, x, learn)
+        values = FieldReader.vector(self, x, learn)
         if self._context is None:
             return values
         time = self.local_time(x) if self.seasonal else NO_TIME

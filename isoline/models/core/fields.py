@@ -22,7 +22,7 @@ from isoline.models.state import State
 _QUARTER_HOUR = 900 * 10**6  # Clocks change only on these.
 
 
-class Layout(NamedTuple):
+class FieldOrder(NamedTuple):
     """What follows from the features' names. Models with the same names share one."""
 
     names: tuple[Hashable, ...]
@@ -32,10 +32,10 @@ class Layout(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _layout(names: tuple[Hashable, ...], reserved: tuple[str, ...]) -> Layout:
+def _layout(names: tuple[Hashable, ...], reserved: tuple[str, ...]) -> FieldOrder:
     # Something is fetched after the features, so that `itemgetter` returns a tuple even for one.
     get = itemgetter(*names, *(reserved or names[:1])) if names else itemgetter(0)
-    return Layout(
+    return FieldOrder(
         names, {name: j for j, name in enumerate(names)}, dict.fromkeys(names + reserved, math.nan), get
     )
 
@@ -59,7 +59,7 @@ def local_times(times: Integers, zone: ZoneInfo) -> Integers:
     return np.where(times == NO_TIME, NO_TIME, times + offsets[places])
 
 
-class Fields:
+class FieldReader:
     """Gives each numeric feature a fixed place, in order of first learning. Places are added, never moved.
 
     A gap, or a value that is not a number, becomes NaN; kernels treat infinity as a gap too. A model has

@@ -15,16 +15,17 @@ from isoline.kernels.detector.level_set import NO_LEVEL_SET
 from isoline.kernels.sampling.geometry import SIDE
 from isoline.kernels.sampling.inbox import INDEX
 from isoline.models.core.engine import KernelEngine, with_room
-from isoline.models.core.fields import Fields
+from isoline.models.core.fields import FieldReader
 from isoline.models.core.sample import Columns
 from isoline.models.detector.fit import DetectorFit
 from isoline.models.detector.refit import refit, roles_for
 from isoline.models.detector.rules import Rules
+from isoline.models.detector.space import Chosen
 from isoline.models.options import WARM_UP
 from isoline.models.state import State, records_to_save, saved_array, saved_records
 
 _FIRST_FIT = 64  # Events. A new feature or a new normal waits as long for its own.
-_ROOM = 32  # The inbox grows by so many entries at least.
+_ROOM = 16  # The inbox grows by so many entries at least.
 _NOTHING = Model(
     *(np.zeros(0, STREAM), np.zeros(0), np.zeros(0, FEATURE), np.zeros(0, SIGHT), NO_CYCLES, False),
     *(np.zeros(0), np.zeros(0), np.zeros((0, COLUMNS)), NO_LEVEL_SET),
@@ -36,14 +37,13 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
 
     __slots__ = ("fields", "layout", "rules")
 
-    def __init__(self, rules: Rules, fields: Fields, state: State | None = None) -> None:
+    def __init__(self, rules: Rules, fields: FieldReader, state: State | None = None) -> None:
         super().__init__(rules.options.half_life or tuning.HALF_LIFE)
         self.rules, self.fields = rules, fields
         model = _NOTHING._replace(stream=np.zeros(1, STREAM))
         model.stream["inbox"]["refit_at"] = _FIRST_FIT
         self._attach(self._widened(model if state is None else self._saved_model(state), False))
-        if self.fit:
-            self.retune(rules)
+        self._refit_if_sides_changed()
 
     @property
     def model(self) -> Model:
@@ -69,6 +69,9 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
     def retune(self, rules: Rules) -> None:
         self.rules = rules
         self.prepare(False)
+        self._refit_if_sides_changed()
+
+    def _refit_if_sides_changed(self) -> None:
         if self.fit:
             geometry = self.fit.level_set.geometry
             if (geometry.axes[:, SIDE] != self.model.features["side"][geometry.columns // self.stride]).any():
@@ -121,24 +124,18 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
             self.refit()
 
     def refit(self) -> None:
-        options, features, seen = self.rules.options, self.model.features, int(self.inbox["seen"])
+        options, seen = self.rules.options, int(self.inbox["seen"])
         old, weights = self._faded()
         fit, threshold, phase = self.fit, float(self.inbox["threshold"]), 0.5
         if len(old) or len(weights):
             merged, threshold = self._merged(old, self._new_rows(weights), options, self._capacity())
-            order = sorted(range(len(features)), key=lambda j, names=self.sources: str(names[j]))  # type: ignore[misc]
-            followed = features["followed"][order] * (options.level is None)
-            columns = (
-                (np.array(order) * self.stride + followed)[:, None] + np.arange(0, self.stride, 2)
-            ).ravel()
-            sides = features["side"][columns // self.stride]
             if self.fit is None and (unknown := self.rules.named - set(self.sources)):
                 warnings.warn(
                     f"direction or min_change names no feature seen so far: {unknown}", stacklevel=2
                 )
             constant = self.fit.constant if self.fit else None
             fit, phase = refit(
-                merged, columns, sides, self.rules, self._capacity(), seen - self._born, constant
+                merged, self._chosen(), self.rules, self._capacity(), seen - self._born, constant
             )
         self._adopt(fit, threshold if fit else 0.0)
         self.inbox["refit_at"] = seen + self._interval(phase)
@@ -223,6 +220,17 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
         inbox = self.inbox
         inbox["threshold"], inbox["refit_at"] = 0.0, inbox["seen"] + _FIRST_FIT
 
+    def _chosen(self) -> Chosen:
+        """Of each pair of columns, the distance from the forecast if that is of use, and else the value."""
+        features, names, stride = self.model.features, [*map(str, self.sources)], self.stride
+        order = np.array(sorted(range(len(features)), key=names.__getitem__)).repeat(stride // 2)
+        followed = features["followed"][order] * (self.rules.options.level is None) != 0
+        columns = order * stride + np.arange(len(order)) % (stride // 2) * 2 + followed
+        totals = features["total"]
+        return Chosen(
+            columns, features["side"][order], (tuning.TICK_SCALE * totals["tick"] * totals["is_total"])[order]
+        )
+
     def _new_rows(self, weights: Floats) -> Columns:
         entries = self.waiting
         return {
@@ -237,7 +245,7 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
     def _capacity(self) -> int:
         """One column needs far fewer rows than many."""
         size = self.rules.options.reservoir_size
-        return min(size, max(size // 4, 256)) if self._has_one_column() else size
+        return min(size, max(size // 5, 192)) if self._has_one_column() else size
 
     def _has_one_column(self) -> bool:
         return bool(self.model.stream[0]["crowd"] <= 1 and not self.fields.lags)

@@ -14,7 +14,7 @@ from isoline.kernels.arrays import Floats
 from isoline.kernels.detector.layout import FOLLOW, LEARN, LOOK
 from isoline.kernels.detector.stream import NOTE_ALL
 from isoline.models.core.estimator import Estimator
-from isoline.models.core.fields import Fields, local_times
+from isoline.models.core.fields import FieldReader, local_times
 from isoline.models.detector import format_1, one_event
 from isoline.models.detector.blocks import NO_TIMES, BlockRun, compiled
 from isoline.models.detector.categories import DISTANCE, Categories, in_own_units
@@ -30,7 +30,7 @@ _PAIRED = (
     "direction",
     "min_change",
 )  # Saved as pairs, since JSON keys are text and features may be numbered.
-_OBJECT_BYTES = 5500  # Python's own objects, as measured.
+_OBJECT_BYTES = 8000  # Python's own objects, as measured.
 
 
 class LevelSetDetector(Estimator, base.AnomalyDetector, options=DetectorOptions):
@@ -228,7 +228,7 @@ class LevelSetDetector(Estimator, base.AnomalyDetector, options=DetectorOptions)
     def _start(self, rules: Rules, state: State | None) -> None:
         options = self._options = rules.options
         rarities = len(options.categorical) * (options.lags + 1)
-        fields = Fields(
+        fields = FieldReader(
             options.time, options.seasonality, options.timezone, options.lags, options.categorical, rarities
         )
         if state is not None:
@@ -272,7 +272,7 @@ class LevelSetDetector(Estimator, base.AnomalyDetector, options=DetectorOptions)
         return replace(scores, bands=_in_order(found, places), cycles=_in_order(cycles, places), source=X)
 
 
-def times_of(rows: Rows, fields: Fields) -> Floats:
+def times_of(rows: Rows, fields: FieldReader) -> Floats:
     return NO_TIMES if rows.times is None else _seconds(local_times(rows.times, fields.zone))
 
 

@@ -20,7 +20,7 @@ from isoline.kernels.svm.solver import solve
 from isoline.models.core.sample import Sample
 from isoline.models.detector.fit import DetectorFit, support_centres
 from isoline.models.detector.rules import Rules
-from isoline.models.detector.space import fit_space
+from isoline.models.detector.space import Chosen, fit_space
 from isoline.models.options import DetectorOptions
 from isoline.models.results import FitReport
 
@@ -42,24 +42,25 @@ def roles_for(p_values: Floats, options: DetectorOptions) -> np.ndarray:
 
 def refit(
     merged: Sample,
-    columns: Integers,
-    sides: Floats,
+    chosen: Chosen,
     rules: Rules,
     capacity: int,
     n: int,
     constant: float | None,
 ) -> tuple[DetectorFit | None, float]:
-    """Fit the rows that have weight. `columns` are the candidates in name order, with their `sides`.
+    """Fit the rows that have weight.
 
     `constant` is the last bandwidth constant. Gives the fit, or None if no feature has enough values yet,
     and the share of the sample that is more unusual than its newest row.
     """
     sample, contamination = merged.kept(), rules.options.contamination
-    filled = np.count_nonzero(sample["values"] == sample["values"], axis=0)[columns] >= _FEWEST_VALUES
+    filled = np.count_nonzero(sample["values"] == sample["values"], axis=0)[chosen.columns] >= _FEWEST_VALUES
     if not filled.any():
         return None, 0.5
     for _ in range(3):
-        fit, phase = _fit_trusted(sample, columns[filled], sides[filled], rules, capacity, n, constant)
+        fit, phase = _fit_trusted(
+            sample, Chosen(*(each[filled] for each in chosen)), rules, capacity, n, constant
+        )
         promoted = fit.sample["role"] < sample["role"]
         sample, weights = fit.sample, sample["weight"]
         # Outliers too many to be outliers are a new mode. Until they are fitted they drag the level down.
@@ -70,19 +71,20 @@ def refit(
 
 def _fit_trusted(
     sample: Sample,
-    columns: Integers,
-    sides: Floats,
+    chosen: Chosen,
     rules: Rules,
     capacity: int,
     n: int,
     constant: float | None,
 ) -> tuple[DetectorFit, float]:
-    options = rules.options
+    options, columns = rules.options, chosen.columns
     values, weights, dimension = sample.values, sample["weight"].astype(float), len(columns)
     # If most rows were set aside, the last fit does not describe the sample: start from all of them.
     roles = sample["role"] * (weights @ (sample["role"] == _FITTED) >= weights.sum() / 3)
     trusted = roles == _FITTED
-    geometry, log_jacobian, reference = fit_space(values, weights, roles != _OUTLIER, columns, sides, options)
+    geometry, log_jacobian, reference = fit_space(
+        values, weights, roles != _OUTLIER, chosen, options.lags > 0
+    )
     sigma, constant = bandwidth.next_bandwidth(
         reference,
         constant,

@@ -8,7 +8,8 @@ from isoline.models.monitor.records import Record
 from isoline.models.state import State
 
 _MAX_CAUSES = 5
-_WORSE = 1.5  # A jump in urgency, over all of the incident so far, that opens a new one.
+_QUIET = 30  # Events with no alarm that close an incident.
+_WORSE = 0.75  # A jump in urgency, over all of the incident so far, that opens a new one.
 _SETTLING = 10  # Events after a page in which the fault may still be growing.
 
 
@@ -22,7 +23,7 @@ class IncidentTracker:
 
     def __init__(self, alarm_rate: float, run: State | None = None) -> None:
         # A false alarm then has about a 3% chance of being followed by another in time to join it.
-        self.gap = round(min(max(0.03 / alarm_rate, 3), 30))
+        self.gap = round(min(max(0.03 / alarm_rate, 3), _QUIET))
         self._bar = -math.log10(alarm_rate)
         # Format 1 has no urgency, which is never above the score.
         self.run = run and {"urgency": run["peak_score"], "paged_n": 0, "accepted": False} | copy.deepcopy(
@@ -42,6 +43,8 @@ class IncidentTracker:
             n = alarm["n"]
             found += self._pass_until(n - 1, later)
             run = self.run
+            if run and n > run["end_n"] + self.gap and urgency <= self._bar:
+                continue  # It would keep the incident open for ever at a high alarm rate.
             if run and run["open"] and n >= run["paged_n"] + _SETTLING and urgency > run["urgency"] + _WORSE:
                 found += [(n, record) for record in self.close("worsened")]
             run = self._extend(alarm, urgency)
@@ -59,11 +62,11 @@ class IncidentTracker:
     def _pass_until(self, n: int, accepted: list[int]) -> list[tuple[int, Record]]:
         """Let events with no alarm go by. `accepted` is in falling order, and loses those that have."""
         run = self.run
-        due = run["end_n"] + self.gap if run else 0
+        due = run["end_n"] + (_QUIET if run["open"] else self.gap) if run else 0
         while accepted and accepted[-1] <= n:
-            if accepted.pop() <= due and run:
+            if (moment := accepted.pop()) <= due and run:
                 # What is worse than the new normal may be milder than the change to it was.
-                run["accepted"], run["urgency"] = True, self._bar
+                run["accepted"], run["urgency"], run["paged_n"] = True, self._bar, moment
         return [(due, record) for record in self.close("recovered")] if run and n >= due else []
 
     def _extend(self, alarm: Record, urgency: float) -> State:
