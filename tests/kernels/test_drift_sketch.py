@@ -33,7 +33,7 @@ def naive_cluster_probe(z, fitted):
     for stride in np.split(np.clip(z, -4, 4), range(4, len(z), 4)):
         variance = max(direction @ correlation @ direction, direction @ direction) + 1e-6
         found += list(np.clip((stride @ direction / np.sqrt(variance) - 2) / 1.5, 0, 1))
-        weights = np.clip((((stride**2).sum(axis=1) - d) / np.sqrt(2 * d) - 0.5) / 1.5, 0, 1)
+        weights = np.clip((((stride**2).sum(axis=1) - d) / np.sqrt(2 * d) - 0.9) / 1.5, 0, 1)
         direction = 0.94 * direction + weights @ stride
     return np.array(found)
 

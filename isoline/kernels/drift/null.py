@@ -154,7 +154,9 @@ def calibrate(model: Model) -> None:
             if 0 <= k - first_pair < len(pairs):
                 a, b = pairs[k - first_pair, 0], pairs[k - first_pair, 1]
                 own = a if null[FREEDOM, a] > null[FREEDOM, b] else b
-            share = (1.0 if k == cluster else 0.5) * variance / null[VARIANCE, own]
+            # Where a feature clearly wanders, its outliers come in bursts.
+            in_bursts = k == cluster and null[LONG_RUN, own] > 6 * null[VARIANCE, own]
+            share = (1.0 if in_bursts else 0.5) * variance / null[VARIANCE, own]
             long_run = max(long_run, share * null[LONG_RUN, own])
             ceiling = max(ceiling, share * null[CEILING, own])
             freedom = min(freedom, 2 * (null[FREEDOM, own] - _LEAST_FREEDOM))

@@ -51,7 +51,7 @@ def probe_rules(d: int) -> Singles:
     pairs = np.full(pair_count(d), _PAIR_SHARE / max(d * (d - 1) // 2, 1))
     shares = np.concatenate([np.repeat(_FEATURE_SHARES, d) / max(d, 1), pairs, _OVERALL_SHARES])
     most = np.full(len(shares), 2.0)
-    most[:d] = most[-OVERALL + CLUSTER] = 4.0
+    most[:d], most[-OVERALL + CLUSTER] = 4.0, 5.0
     padding = (0, -len(shares) % 8)
     shares = np.pad(shares / (1 - _PAIR_SHARE * (d < 2)), padding, constant_values=1e-30)
     return np.array([shares, -2 * np.log(shares), np.pad(most, padding)], f32)
@@ -116,7 +116,7 @@ def follow_outliers(model: Model, rows: int, learn: bool) -> None:
         squares = f32(0)
         for j in range(d):
             squares += _clipped(z[i, j]) * _clipped(z[i, j])
-        weight = _ramp(((squares - varying) / deviation - f32(0.5)) / f32(1.5))
+        weight = _ramp(((squares - varying) / deviation - f32(0.9)) / f32(1.5))
         for j in range(d):
             direction[j] += weight * _clipped(z[i, j])
 
