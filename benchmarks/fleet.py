@@ -51,14 +51,14 @@ def _warm_fleet(states: list[bytes], keys: int, features: int, ticks: int) -> di
         state = KeyMonitor.from_bytes(states[place % len(states)]).get_state()
         monitor.monitors[key] = KeyMonitor.restore(monitor.spec, state | {"key": key})
     monitor.process(next(tables))
-    gc.collect()
-    size = (psutil.Process().memory_info().rss - before) / keys
     seconds: dict[str, list[float]] = {"tables": [], "dicts": []}
     for tick, table in enumerate(tables):
         form, events = ("dicts", table.to_pylist()) if tick % 2 else ("tables", table)
         start = time.process_time()
         monitor.process(events)
         seconds[form].append(time.process_time() - start)
+    gc.collect()
+    size = (psutil.Process().memory_info().rss - before) / keys
     return {form: np.mean(each) / keys * 1e6 for form, each in seconds.items()} | {"bytes": size}
 
 
@@ -71,9 +71,9 @@ def _ticks(keys: int, features: int, target: float) -> Iterator[Row]:
     events = len(run())
     trees = (time.process_time() - start) / events * 1e6
     for form in "tables", "dicts":
-        case = f"StreamMonitor, {keys:,} warm keys of {features} features, as {form}: {found[form]:.1f} µs"
+        case = f"StreamMonitor, {keys:,} warm keys, {features}-feature, as {form}: {found[form]:.1f} µs"
         yield at_least(f"{case}; HalfSpaceTrees {trees:.1f} µs", trees / found[form], target)
-    case, size = f"memory of a warm key of {features} features", found["bytes"] / 1000
+    case, size = f"memory of a warm {features}-feature key", found["bytes"] / 1000
     yield Row(case, f"{size:.0f} KB", *(("40 KB", size <= 40) if features == 1 else ()))
 
 
@@ -87,7 +87,7 @@ def _scan(keys: int, rows: int, target: float) -> Row:
         start = time.perf_counter()
         subprocess.run([*command, "--out", Path(folder, "out")], check=True, capture_output=True)
         seconds = time.perf_counter() - start
-    return Row(f"scan, {keys:,} keys of {rows} rows", f"{seconds:.1f} s", f"{target} s", seconds <= target)
+    return Row(f"scan, {keys:,} keys × {rows} rows", f"{seconds:.1f} s", f"{target} s", seconds <= target)
 
 
 def measure(quick: bool = False) -> Iterator[Row]:
