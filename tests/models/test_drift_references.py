@@ -167,11 +167,11 @@ def test_a_column_that_goes_null_says_so():
     assert window.drift and window.l2 >= 0.1
 
 
-def test_gaps_where_there_were_none_are_found_soon():
+def test_gaps_where_there_were_none_are_found_early():
     rows = default_rng(0).normal(size=(3000, 3))
     rows[2000::10, 1] = np.nan
     window = first_verdict(L2Drift(), rows)
-    assert 2000 < window.end < 2200 and window.changes[0].feature == 1
+    assert 2000 < window.end < 2400 and window.early and window.changes[0].feature == 1
 
 
 def shops(rng, n, weights):

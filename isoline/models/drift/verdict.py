@@ -38,7 +38,7 @@ def read_window(memory: DriftMemory, inputs: Inputs) -> Window:
             evidence[name] = max(evidence.get(name, 0.0), 2 * math.log(_CHANCE / max(test.p_value, 1e-300)))
             least_l2 = max(least_l2, test.l2)
 
-    total, blamed = sum(evidence.values()), sorted(evidence, key=evidence.__getitem__, reverse=True)
+    total, blamed = math.fsum(evidence.values()), sorted(evidence, key=evidence.__getitem__, reverse=True)
     drift, changes = p_value < memory.shape.rate, []
     if drift:
         for name in blamed:
