@@ -52,7 +52,7 @@ def _write(path: Path, count: int, keys: int = 1) -> None:
 def _watching(folder: Path, path: Path | str, *flags: str, **more: Any) -> Iterator[tuple[Any, Path]]:
     """A running `watch` and its output folder. It is ready on entry, and has ended well on exit."""
     out = Path(tempfile.mkdtemp(dir=folder))
-    job = {"source": {"path": str(path)}, "key": "machine", "time": "t"} | more
+    job: Any = {"source": {"path": str(path)}, "key": "machine", "time": "t"} | more
     job["output"] = job.get("output", {}) | {"path": str(out)}
     (folder / "job.yaml").write_text(json.dumps(job))
     pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
