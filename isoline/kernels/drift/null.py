@@ -64,6 +64,7 @@ MEAN, VARIANCE, SKEW, LONG_RUN, CEILING, ERROR, FREEDOM, SLOW, QUICK, WHITE = ra
 _SHORT_SIDE = -0.6  # The most by which a skewed probe's variance is trusted to shrink on its short side.
 _LEAST_FREEDOM = 4.0  # With fewer, a wandering feature could jump by any amount unnoticed.
 _LEAST_VARIANCE, _LEAST_ERROR = 1e-5, 1e-7  # Above the rounding errors of a constant probe.
+_FEEDBACK = 1.3  # The probe for clusters turns towards its own outliers, which lengthens its tail.
 _UNKNOWN = 1e12  # The error of a probe that the reference has not measured.
 _NEAR, _PAIR_ERROR = 0.5, 0.03  # A squared shift that costs a pair nothing, and the cost beyond it.
 
@@ -141,6 +142,8 @@ def calibrate(model: Model) -> None:
             continue
         long_run, ceiling, freedom = _own_dependence(model, k, n)
         variance = null[VARIANCE, k]
+        if k == cluster:
+            long_run, ceiling = _FEEDBACK * long_run, _FEEDBACK * ceiling
 
         # Dependence shows best in z, and a probe fitted to the reference looks steadier there than it is.
         # So each probe gets at least half of what its features show, the less dependent one for a pair.
