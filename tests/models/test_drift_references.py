@@ -152,6 +152,14 @@ def test_a_verdict_gives_the_median_and_the_spread(shift, spread):
     assert full.l2 > full.threshold > 0
 
 
+def test_an_early_verdict_describes_the_events_since_the_jump():
+    for rng in map(default_rng, range(40)):
+        rows = rng.normal(size=(2300, 3))
+        rows[2100:, 1] += 3
+        change = first_verdict(L2Drift(false_alarm_rate=1e-4), rows).changes[0]
+        assert change.feature == 1 and change.median_after == pytest.approx(3, abs=1.2)
+
+
 def test_the_median_of_counts_is_a_count():
     rng = default_rng(0)
     window = L2Drift().pin(rng.poisson(2, (5000, 1))).update_many(rng.poisson(4, (1000, 1)))[-1]

@@ -57,8 +57,8 @@ class L2Drift(Estimator, base.DriftDetector, base.Estimator, options=DriftArgume
     >>> for speed, heat, load in rows:
     ...     detector.update({"speed": speed, "heat": heat, "load": load})
     ...     if detector.drift_detected:
-    ...         print(detector.last_window.end, list(detector.last_window.contributions))
-    2112 ['heat']
+    ...         print(detector.last_window.end, detector.last_window.changes[0].feature)
+    2108 heat
 
     """
 

@@ -8,6 +8,7 @@ import numpy as np
 from isoline.kernels.arrays import Floats
 from isoline.kernels.drift import layout
 from isoline.kernels.drift.layout import HEAD, LATEST_ROWS, NO_CATEGORY, SLOT_COUNT
+from isoline.kernels.drift.probes import STEADY_LIMIT
 from isoline.models.drift import quantiles
 from isoline.models.drift.categories import SharesTest, compare_shares, tally_of
 from isoline.models.drift.inputs import Inputs
@@ -16,6 +17,7 @@ from isoline.models.drift.window import CategoryShare, FeatureChange, Window
 
 _CATEGORIES_SHARE = 0.3  # Of the false-alarm rate.
 _NAMED = 3  # Categories that a verdict names as having gained, and as having lost.
+_CLEAR_SHIFT = 5.0  # Standard errors.
 _CHANCE = 0.01  # A field with a higher p-value gets no blame.
 
 
@@ -117,10 +119,17 @@ def _change_of_values(memory: DriftMemory, name: Hashable, column: int, run: int
     scale, latest = 1 / max(inverse, 1e-300), memory.latest(LATEST_ROWS)[:, column]
     before = quantiles.of_histogram(memory["history_bins"][j], centre, scale, latest)
     if run:
-        after = quantiles.of_values(latest[-run:])
+        after = quantiles.of_values(_since_shift(latest[-run:], centre, scale))
     else:
         own = latest[-int(min(memory["open_counts"][0, layout.WEIGHT], LATEST_ROWS)) :]
         after = quantiles.of_histogram(memory["open_bins"][j], centre, scale, own)
     return FeatureChange(
         name, before.median, after.median, before.spread, after.spread, before.missing, after.missing
     )
+
+
+def _since_shift(values: Floats, centre: float, scale: float) -> Floats:
+    """A run may begin well before its change. Where a shift clearly begins later, keep what follows that."""
+    z = np.nan_to_num((values[::-1] - centre) / scale).clip(-STEADY_LIMIT, STEADY_LIMIT)
+    strengths = np.abs(z.cumsum()) / np.sqrt(np.arange(1, len(z) + 1))
+    return values[-1 - strengths.argmax() :] if (strengths > _CLEAR_SHIFT).any() else values
