@@ -36,7 +36,7 @@ def source_archive(folder: Path) -> str:
     shutil.copytree(isoline.__path__[0], project / "isoline", ignore=shutil.ignore_patterns("__pycache__"))
     (project / "pyproject.toml").write_text(
         f"[project]\nname = 'isoline'\nversion = '{version}'\n"
-        f"dependencies = {[f'{name}=={metadata.version(name)}' for name in names]}\n"
+        f"dependencies = {[f'{name}=={metadata.version(name)}' for name in dict.fromkeys(names)]}\n"
         "[tool.setuptools.package-data]\nisoline = ['**/*']\n"
     )
     return shutil.make_archive(str(project), "gztar", folder, project.name)
