@@ -45,6 +45,6 @@ def strip(browser, caption):
 
 
 def focus_is_in_view(browser):
-    return browser.execute_script("""const box = document.activeElement.getBoundingClientRect();
-        const top = document.elementFromPoint(box.left + 4, box.top + 4);
+    return browser.execute_script("""const box = document.activeElement.getClientRects()[0];
+        const top = document.elementFromPoint(box.right - 4, box.top + 4);
         return box.top >= 0 && box.top < innerHeight - 10 && document.activeElement.contains(top)""")
