@@ -66,7 +66,7 @@ def _changes(value: Any) -> Changes:
 class ContextOptions(BaseModel):
     """What a model knows about an event besides its numbers."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
     lags: int = Field(0, ge=0, le=MAX_LAGS, description="Earlier values of each feature to see with it.")
     seasonality: Literal["day", "week"] | None = Field(
@@ -82,7 +82,7 @@ class ContextOptions(BaseModel):
 class KernelOptions(BaseModel):
     """What the detector and the classifier share."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
     reservoir_size: int = Field(
         1024, ge=MIN_RESERVOIR, le=MAX_RESERVOIR, description="Events kept for fitting."

@@ -59,7 +59,7 @@ class Boundary(NamedTuple):
 
 
 class Learner(NamedTuple):
-    """A classifier's arrays. `counters` is one record. `last` is the last row predicted, its f and its status."""
+    """`counters` is one record. `last` is the last row that was predicted, its f and its status."""
 
     counters: Any
     classes: Floats

@@ -12,7 +12,7 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats
 from isoline.kernels.compile.fastmath import LN_2
-from isoline.kernels.compile.jit import internal
+from isoline.kernels.compile.jit import per_event
 
 _KNOTS = 48
 _TIE = 1e-4  # Severities this close are equal: duplicates differ by float32 rounding.
@@ -105,7 +105,7 @@ def log2_value_at(score: float, calibration: Calibration) -> float:
     return top - (distance**2 - 1) / LN_2
 
 
-@internal
+@per_event
 def score_of(log2_value: float, calibration: Calibration) -> float:
     """-log10 of the p-value."""
     knots, top, decade, length = calibration

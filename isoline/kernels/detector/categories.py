@@ -161,7 +161,7 @@ def _learn(own: Floats, pooled: Floats, value: float) -> None:
 
 @internal
 def _move(own: Floats, value: float, spread: float, memory: float) -> None:
-    """Move a level and its spread toward a value. If far values keep coming, it is the level that is wrong."""
+    """Move a level and its spread toward a value. If far values keep coming, the level is wrong."""
     if not math.isfinite(value):
         return
     distance, limit = min(max(value, -1e37), 1e37) - own[LEVEL], tuning.CATEGORY_CLIP * spread

@@ -1,4 +1,4 @@
-"""What is told about an event besides its score: each feature's normal band, its cycle, and an alarm's note."""
+"""What is told about an event besides its score: normal bands, cycles, and an alarm's note."""
 
 import math
 from typing import Any

@@ -5,7 +5,18 @@ from typing import Any
 
 from isoline.kernels.arrays import Floats
 from isoline.kernels.compile.jit import internal, subroutine
-from isoline.kernels.detector import cycles, feature, intake, learning, level_set, paging, rest
+from isoline.kernels.detector import (
+    cycles,
+    feature,
+    intake,
+    learning,
+    level_set,
+    looking,
+    paging,
+    rest,
+    tuning,
+    visits,
+)
 from isoline.kernels.detector.cycles import DAY, WEEK
 from isoline.kernels.detector.layout import ALARM, READY, SCORE, URGENCY, Model, Task
 
@@ -22,7 +33,7 @@ def look(model: Model, row: Floats, time: float, task: Task) -> None:
         if own.rest.left <= 0 or not rest.is_quiet(own, row[j], sight):
             sight.steps, slots = steps + own.total.missed, model.cycles[j * model.timed]
             for _ in range(2):
-                feature.look(own, slots, positions, row[j], sight, max(stream.crowd, 1.0))
+                looking.look(own, slots, positions, row[j], sight, max(stream.crowd, 1.0))
                 if not (own.is_new_table and sight.ready and learning.begin_table(own, sight)):
                     break
             if sight.urgency > urgency and not feature.is_negligible(own, sight):
@@ -42,10 +53,21 @@ def look(model: Model, row: Floats, time: float, task: Task) -> None:
         if second or not rules.has_min_change or score <= rules.gate:
             break
         columns = _without_negligible(model.features, model.sights, columns, task.spare[: len(columns)])
+    if stage == level_set.UNSCORED and not len(model.fit.geometry.columns):
+        score = _score_by_views(model.sights, stream.crowd)
     urgency = max(urgency, paging.unless_routine(stream.intake.routine, intake.urgency(stream, score), 1.0))
     verdict.answers[SCORE], verdict.answers[URGENCY] = max(score, urgency), urgency
     alarm = stage == level_set.BELOW_LEVEL if rules.by_level else max(score, urgency) > rules.alarm_score
     verdict.flags = READY | ALARM * alarm
+
+
+@subroutine
+def _score_by_views(sights: Any, crowd: float) -> float:
+    """A rough score until the level set is first fitted. It is never high enough to count as suspicious."""
+    surprise = 0.0
+    for sight in sights:
+        surprise = max(surprise, sight.surprise)
+    return min(math.log10(1 + math.expm1(min(surprise, 50.0) / 2) / crowd), tuning.SUSPICIOUS_SCORE)
 
 
 @internal
@@ -107,7 +129,7 @@ def _advance(clock: Any, time: float, features: Any, all_slots: Any, rules: Any)
             first, last, place.first = cycles.covered(clock, cycle, slot)
             place.slot, trusting = slot, clock.elapsed < rules.first_cycle
             for j in range(len(features)):
-                learning.close_visit(features[j], all_slots[j], cycle, first, last, clock.elapsed, trusting)
+                visits.close(features[j], all_slots[j], cycle, first, last, clock.elapsed, trusting)
     cycles.advance(clock, time)
 
 

@@ -45,8 +45,8 @@ def importance(score: float, gate: float) -> float:
 def urgency(stream: Any, score: float) -> float:
     """One event far outside the level set is urgent, and so are a few in a row that are just outside.
 
-    A lone feature's views already judge each event, so there it takes a few. Past _STEEP, urgency grows as slowly
-    as a feature's.
+    A lone feature's views already judge each event, so there it takes a few. Past _STEEP, urgency grows as
+    slowly as a feature's.
     """
     if score <= tuning.SUSPICIOUS_SCORE or stream.intake.trusting:
         return 0.0
@@ -77,7 +77,8 @@ def learn(stream: Any, rules: Any, score: float, run: float, columns: Floats, en
         change = regime.step(
             intake.regime, suspect, False, events, rules.accept_seconds, stream.clock.elapsed
         )
-        if suspect:
+        # With one column, a long run that its feature finds normal shows only that the fit is too narrow.
+        if suspect and (stream.crowd > 1 or rules.has_lags or intake.regime.run <= tuning.LONE_RUN):
             return request | ACCEPTED * (change == regime.ACCEPT)
     allowance = tuning.STALE_RATIO * math.pow(10.0, -tuning.SUSPICIOUS_SCORE)
     intake.excess = max(intake.excess + (score > tuning.SUSPICIOUS_SCORE) - allowance, 0.0)

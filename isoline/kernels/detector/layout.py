@@ -27,6 +27,7 @@ RULES = np.dtype(
         ("alarm_score", "f8"),
         ("by_level", "i8"),  # Whether the option `level` decides the alarms.
         ("has_min_change", "i8"),
+        ("has_lags", "i8"),
         ("accept_events", "f8"),
         ("accept_seconds", "f8"),
         ("warp_gain", "f8"),
@@ -82,8 +83,8 @@ class Model(NamedTuple):
 class Task(NamedTuple):
     """Rows `starts[k]` to `starts[k + 1]` are for the model at address `models[k]`.
 
-    `times` are local seconds. They, `bands`, `shapes` and `notes` may have no rows. A note describes an alarm:
-    its row, each feature's expected value, each one's surprise, the level set's columns, and each value.
+    `times` are local seconds. They, `bands`, `shapes` and `notes` may have no rows. A note describes an
+    alarm: its row, each feature's expected value, each one's surprise, the level set's columns, and each value.
     """
 
     models: Integers

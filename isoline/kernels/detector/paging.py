@@ -49,7 +49,7 @@ def unless_routine(routine: Any, urgency: float, crowd: float) -> float:
     count = routine.episodes[_grade(urgency) - 1] - forgiven
     if count <= 0:
         return urgency
-    # Not all of a crowd use their share, and in the long run the level set's own alarms need most of the rate.
+    # Not all of a crowd use their share. In the long run, the level set's alarms need most of the rate.
     claims = math.sqrt(crowd) * min(1 + (routine.events / tuning.HALF_LIFE) ** 2, tuning.LONG_RUN_CLAIMS)
     return min(urgency, max(-math.log10(count * claims / routine.events), 0.0))
 

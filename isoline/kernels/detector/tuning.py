@@ -41,6 +41,8 @@ FEWEST_PEAKS = 32.0
 MEAN_EXCESS = 0.25  # The part of a tail's scale that its highest peaks move, so that routine spikes go quiet.
 SPREAD_FLOOR = 0.35  # In standard deviations. A bounded reading has no tail, yet may pass its bound a little.
 WANDER_FLOOR = 1.0  # A view that has crossed its range only a few times has not shown all of it.
+SMOOTHED_CROSSINGS = 4.0  # A smoothed view crosses its range at most this often in each of its spans.
+GLITCH = 500.0  # In standard deviations. A peak further out is left out of the mean excess, lest it blind.
 ECHO = 0.1  # A spike one way pulls the forecast along, and so shows a little the other way too.
 NEW_CYCLE_FADE = 0.125  # The weight left to the tails when a cycle has first proved itself.
 CERTAINTY = 2.0  # A tail from k peaks is a power law of this many times k: cautious while k is small.
@@ -49,7 +51,7 @@ WARP_INTERVAL = 1000.0
 WARP_HALF_LIFE = 7000.0  # Five days of minutes. Longer, and old habits blunt the tails.
 
 # Regime
-SUSPECT_ABOVE = 18.0  # Above the bar for a page: holding back on less would starve the tails.
+SUSPECT_ABOVE = 13.5  # About the bar for a page. Holding back on less would starve the tails.
 RELEASE_BELOW = 6.0
 LEAN = 0.25  # A value takes part in a smoothed view's fault if it is this share as far off as the view.
 ESTABLISHED = 8.0  # Suspect events after which a run is a lasting change, and not a burst.
@@ -57,13 +59,16 @@ JUMP_BACK = 3.0  # In usual ranges. A smaller jump may be noise within the fault
 CALM_EVENTS = 8  # Events back in the normal range that end a run, or that confirm a return to an old level.
 TAUGHT_EVENTS = 24  # The start of each run is learned by the tails, so that a frequent burst becomes routine.
 PATIENCE_PER_AGE = 1.0  # A young model accepts a change sooner, since its own start may have been the fault.
+EARLY_GLITCH = 8.0  # In standard deviations. One of the first values that lies further out is left out.
+HUSHED = 50.0  # Tails this many times wider than the noise are dropped,
+HUSHED_EVENTS = 256.0  # after this long, and after half of the events that they have seen.
 TRIVIAL_STEP = 0.01  # A constant that moves by less than this share to another constant is accepted at once.
 NOISIER = 3.0  # In standard deviations. A new normal this much noisier than the old one needs new tails.
 
 # Paging
-PAGE_SURPRISE = 13.5  # The surprise that pages at an alarm rate of 0.001.
-DECADE_FACTOR = 1.8  # Each tenfold fall in the alarm rate asks for this many times the surprise.
-YOUTH = 0.06  # A long stream has had more chances to surprise, so its bar rises slowly.
+PAGE_SURPRISE = 14.0  # The surprise that pages at an alarm rate of 0.001.
+DECADE_FACTOR = 2.0  # Each tenfold fall in the alarm rate asks for this many times the surprise.
+YOUTH = 0.08  # A long stream has had more chances to surprise, so its bar rises slowly.
 FORGIVEN_EPISODES = 16.0  # So many past incidents do not count toward "routine".
 FORGIVENESS_SPAN = 30_000.0  # Events. In a longer stream, the counts speak for themselves.
 
@@ -98,5 +103,6 @@ SUSPICIOUS_SCORE = 1.5  # Scores above this add up to evidence of a run.
 RUN_EVIDENCE = 4.4  # The evidence from which a run is held back. It takes three alarms in a row.
 GROSS_DECADES = 3.0  # One event pages by the level set alone if it is this far past the alarm rate.
 SAMPLED_OF_A_RUN = 2.0  # Lone outliers belong to the tail, or long tails would alarm more often than asked.
+LONE_RUN = 32.0  # The level set of one column holds back no more of a run than this.
 STALE_RATIO = 1.6  # When suspicious scores keep coming this much more often than they should,
 STALE_EXCESS = 24.0  # and so many more have come, the past is faded.

@@ -25,6 +25,12 @@ def fill(smoothers: Any, value: float, quick: float, slow: float, age: float, vi
 
 
 @internal
+def gain(view: int) -> float:
+    """How much of the view one event makes up."""
+    return (1.0, 1.0, tuning.SHORT_GAIN, tuning.LONG_GAIN, tuning.LIVELY_GAIN)[view]
+
+
+@internal
 def keep(smoothers: Any, views: Any) -> None:
     smoothers.short, smoothers.long, smoothers.lively = views[SHORT], views[LONG], views[LIVELY]
 

@@ -1,4 +1,4 @@
-"""What the detector's and the classifier's engines share: the inbox, the fading of the past, and the merge."""
+"""What the detector and the classifier share: the inbox, the fading of the past, and the merge."""
 
 from typing import Any, Generic, Protocol, TypeVar
 

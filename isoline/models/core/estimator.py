@@ -1,4 +1,4 @@
-"""What the estimators share: options that read as attributes, and a `clone` that can keep what was learned."""
+"""What the estimators share: options that read as attributes, and a `clone` that keeps what it learned."""
 
 from typing import Any, ClassVar, Self
 

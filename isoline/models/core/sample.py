@@ -31,7 +31,7 @@ class Sample:
 
     @classmethod
     def checked(cls, origin: Floats, columns: Columns, kinds: dict[str, Any], width: int) -> "Sample":
-        """A saved sample with these other columns, no wider than `width`. Raises `ValueError` if it is none."""
+        """A saved sample with these other columns, at most `width` wide, or else `ValueError`."""
         size, own_width = columns["values"].shape
         if not (0 < size <= MAX_RESERVOIR and own_width <= width and (columns["weight"] > 0).all()):
             raise ValueError("a fit's sample does not suit its model")

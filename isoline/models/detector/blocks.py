@@ -135,7 +135,5 @@ class BlockRun:
         keys = self._starts.searchsorted(notes[:, 0], "right") - 1
         for own in np.split(np.arange(len(keys)), np.flatnonzero(np.diff(keys)) + 1):
             engine = self._engines[keys[own[0]]]
-            for row, self.contributions, found in causes.explain(
-                engine, notes[own], self._events, self.measured
-            ):
-                self.explanations[row] = found
+            for row, shares, found in causes.explain(engine, notes[own], self._events, self.measured):
+                self.explanations[row], self.contributions = found, shares

@@ -44,7 +44,7 @@ def explain(
 
 
 def _shares_and_expected(engine: DetectorEngine, notes: Floats) -> tuple[Floats, Floats]:
-    """A feature that is odd by itself is blamed by its own surprise. Otherwise the level set finds the blame."""
+    """A feature that is odd by itself is blamed by its surprise. Otherwise the level set decides."""
     count, stride, fit = len(engine.model.features), engine.stride, engine.model.fit
     expected, surprises = notes[:, 1 : 1 + count].copy(), notes[:, 1 + count : 1 + 2 * count]
     shares = np.where(

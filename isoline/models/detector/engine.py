@@ -203,11 +203,13 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
         self._attach(model._replace(entries=np.empty((_ROOM, model.entries.shape[1]))))
 
     def _make_way_for_new_features(self) -> None:
-        """Old rows lack a feature that has begun, or have it in other terms. New ones must soon outweigh them."""
+        """Old rows lack a feature that has begun, or have it in other terms. New ones must outweigh them."""
         self.model.stream["crowd"] = np.count_nonzero(self.model.features["youth"])
         fresh = np.repeat(self.model.features["seen"] == WARM_UP, self.stride)
         self.waiting[:, COLUMNS:][:, fresh] = np.nan
         if self.fit is None:
+            if not len(self.waiting):  # A lone feature's views judge it well enough for longer.
+                self.inbox["refit_at"] = self.inbox["seen"] + _FIRST_FIT * (1 + self._has_one_column())
             return
         values = self.fit.sample["values"]
         if not np.isnan(values[:, stale := fresh[: values.shape[1]]]).all():

@@ -1,7 +1,7 @@
-"""Open a detector of format 1, which kept a moving average and a sample where there are now forecasts and tails.
+"""Open a detector of format 1, which had a moving average in place of forecasts and tails.
 
-Those are learned from a stream made up from the old sample, in its own order. Then the sample itself, with its
-weights, becomes the level set's.
+Those are learned from a stream made up from the old sample, in its own order. Then the sample itself, with
+its weights, becomes the level set's.
 """
 
 import numpy as np
@@ -89,7 +89,7 @@ def _padded(table: Floats, width: int) -> Floats:
 
 
 def _season(old: State) -> tuple[Floats, Floats]:
-    """The local seconds of the half hours that were visited, over the last few cycles, and their usual values."""
+    """The local seconds of the visited half hours, over the last few cycles, and their usual values."""
     visits, profile = old["visits"], np.ma.masked_where(old["profile"][:, :, 1] == 0, old["profile"][:, :, 0])
     periods = visits.max() + 1 + np.arange(-_CYCLES_REPLAYED * max(len(visits), 144), 0)
     periods = periods[(visits > context.NEVER).any(axis=1)[periods % len(visits)]]

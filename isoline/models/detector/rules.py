@@ -36,6 +36,7 @@ class Rules:
             "gate": self.gate,
             "alarm_score": -math.log10(options.alarm_rate),
             "by_level": options.level is not None,
+            "has_lags": options.lags > 0,
             "has_min_change": bool(options.min_change),
             "accept_events": _ENDLESS if isinstance(patience, str) else patience or math.inf,
             "accept_seconds": seconds_in(patience) if isinstance(patience, str) else math.inf,

@@ -16,7 +16,7 @@ _NO_WHITENING = np.empty((0, 0), np.float32)
 
 
 class Chosen(NamedTuple):
-    """The columns to fit, in the order of their features' names, with the side that matters and a least scale."""
+    """The columns to fit, in the order of their names, each with the side that matters and a least scale."""
 
     columns: Integers
     sides: Floats
