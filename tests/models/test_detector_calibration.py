@@ -93,7 +93,7 @@ def test_the_fourier_stage_settles_events_and_changes_no_alarm(stream):
 
 def test_refit_every_sets_the_schedule():
     fits = LevelSetDetector(refit_every=500).process_many(normal(3000)).fits
-    assert [fit.n for _, fit in fits] == [64, 564, 1064, 1564, 2064, 2564]
+    assert [fit.n for _, fit in fits] == [80, 580, 1080, 1580, 2080, 2580]
 
 
 def test_a_half_life_forgets():
@@ -106,7 +106,8 @@ def test_a_half_life_forgets():
 
 
 def test_the_l2_change_is_small_until_the_data_changes_whatever_the_units():
-    X = np.r_[normal(20_000, 2), normal(3000, 2, seed=1) + 8]
+    X = np.r_[normal(20_000, 2), normal(3000, 2, seed=1)]
+    X[:, 1] = 0.2 * X[:, 1] + np.where(np.arange(23_000) < 20_000, 1, -1) * X[:, 0]
     fits, rescaled = (LevelSetDetector().process_many(rows).fits for rows in (X, X * [1024, 1 / 64]))
     changes = np.array([fit.l2_change for _, fit in fits[1:]])
     before = np.array([row < 20_000 for row, _ in fits[1:]])

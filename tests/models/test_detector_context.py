@@ -80,7 +80,11 @@ def test_endless_categories_take_bounded_memory_and_do_not_flood():
     detector = LevelSetDetector(categorical=["id"])
     table = pd.DataFrame({"id": [f"user {i}" for i in range(50_000)], "x": normal(50_000, 1)[:, 0]})
     assert detector.process_many(table).alarm.mean() < 0.003
-    assert len(detector.to_bytes()) < 100_000
+    sizes = []
+    for start in range(1, 6):
+        detector.learn_many(table.assign(id=table["id"] + f" of {start}"))
+        sizes.append(detector.nbytes)
+    assert max(sizes) < 1.01 * sizes[1] < 20_000_000
 
 
 def test_a_direction_ignores_the_other_side_and_keeps_the_rate():

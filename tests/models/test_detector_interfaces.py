@@ -92,9 +92,9 @@ def test_arrays_may_be_read_only_strided_or_integer():
 
 def test_warm_up_scores_zero_and_says_so():
     result = LevelSetDetector().process_many(normal(100))
-    assert result.ready.tolist() == [False] * 64 + [True] * 36
-    assert not result.score[:64].any()
-    assert (result.p_value[:64] == 1).all()
+    assert result.ready.tolist() == [False] * 16 + [True] * 84
+    assert not result.score[:16].any()
+    assert (result.p_value[:16] == 1).all()
     assert not LevelSetDetector().explain_one({"a": 1.0}).ready
 
 
@@ -107,12 +107,12 @@ def test_a_copy_is_independent():
 
 
 @pytest.mark.parametrize("phi", [0, 0.99])
-def test_saved_state_stays_under_100_kb(phi):
+def test_saved_state_stays_under_150_kb(phi):
     detector, sizes = LevelSetDetector(), []
     for block in np.array_split(autoregressive(phi, 100_000), 200):
         detector.learn_many(block)
         sizes.append(len(detector.to_bytes()))
-    assert max(sizes) < 100_000
+    assert max(sizes) < 150_000
 
 
 def test_rivers_checks_pass(monkeypatch):

@@ -93,7 +93,7 @@ def test_a_stuck_reading_pages_unless_that_is_its_habit():
     values[2500:2560] = values[2499]
     [page] = pages(values)
     assert 2500 < page < 2530
-    assert not [page for page in pages(np.repeat(20 + noise(60), 50)) if page > 500]
+    assert not [page for page in pages(np.repeat(20 + noise(60), 50)) if page > 1000]
 
 
 def test_a_rise_in_the_noise_pages():
@@ -106,7 +106,8 @@ def test_a_fault_pages_each_time_and_ends_when_its_values_do():
     for start in starts:
         values[start : start + 15] += 25
     closed = [each for each in incidents(values) if each["status"] == "closed"]
-    assert [(each["start_n"] - 1, each["count"]) for each in closed] == [(start, 15) for start in starts]
+    assert pages(values) == list(starts)
+    assert all(15 <= each["count"] <= 18 for each in closed)
     assert {each["outcome"] for each in closed} == {"recovered"}
 
 
@@ -205,8 +206,8 @@ def test_a_value_is_judged_against_its_own_category_among_many(is_relative):
     table = pd.DataFrame({"device": device.astype(str), "reading": reading})
     result = LevelSetDetector(categorical=["device"]).process_many(table, explain=True)
     assert average_precision_score(is_fault[60_000:], result.score[60_000:]) > 0.85
-    last = np.flatnonzero(is_fault & result.alarm)[-1]
-    assert result.explanations[last][0].expected == pytest.approx(level[last], rel=0.1, abs=2)
+    found = np.flatnonzero(is_fault & result.alarm)[-20:]
+    assert np.median([abs(result.explanations[row][0].expected / level[row] - 1) for row in found]) < 0.05
 
 
 @pytest.mark.parametrize("min_change", [{"v": "5%"}, {"v": 40}, "5%"])

@@ -13,6 +13,7 @@ from isoline.kernels.detector import (
     level_set,
     looking,
     paging,
+    regime,
     rest,
     tuning,
     visits,
@@ -27,7 +28,7 @@ def look(model: Model, row: Floats, time: float, task: Task) -> None:
     stream, rules, verdict = model.stream[0], model.rules[0], model.stream[0].verdict
     positions, steps = _positions(stream.clock, time), cycles.steps_to(stream.clock, time)
     count, stride = len(row), len(model.columns) // max(len(row), 1)
-    ready, urgency = False, 0.0
+    ready, is_returning, urgency = False, False, 0.0
     for j in range(count):
         own, sight = model.features[j], model.sights[j]
         if own.rest.left <= 0 or not rest.is_quiet(own, row[j], sight):
@@ -36,7 +37,9 @@ def look(model: Model, row: Floats, time: float, task: Task) -> None:
                 looking.look(own, slots, positions, row[j], sight, max(stream.crowd, 1.0))
                 if not (own.is_new_table and sight.ready and learning.begin_table(own, sight)):
                     break
-            if sight.urgency > urgency and not feature.is_negligible(own, sight):
+            if sight.fits_former and own.regime.former != regime.RETURNED_FROM:
+                is_returning = True  # The end of an accepted outage is no page.
+            elif sight.urgency > urgency and not feature.is_negligible(own, sight):
                 urgency = sight.urgency
         feature.fill_columns(own, sight, model.columns, j * stride)
         ready |= sight.ready != 0
@@ -55,7 +58,10 @@ def look(model: Model, row: Floats, time: float, task: Task) -> None:
         columns = _without_negligible(model.features, model.sights, columns, task.spare[: len(columns)])
     if stage == level_set.UNSCORED and not len(model.fit.geometry.columns):
         score = _score_by_views(model.sights, stream.crowd)
-    urgency = max(urgency, paging.unless_routine(stream.intake.routine, intake.urgency(stream, score), 1.0))
+    if not is_returning:
+        urgency = max(
+            urgency, paging.unless_routine(stream.intake.routine, intake.urgency(stream, score), 1.0)
+        )
     verdict.answers[SCORE], verdict.answers[URGENCY] = max(score, urgency), urgency
     alarm = stage == level_set.BELOW_LEVEL if rules.by_level else max(score, urgency) > rules.alarm_score
     verdict.flags = READY | ALARM * alarm

@@ -85,4 +85,6 @@ def learn(stream: Any, rules: Any, score: float, run: float, columns: Floats, en
     weight = importance(score, rules.gate)
     if offer(inbox, entries, columns, weight, rules.seed):
         entries[inbox.waiting - 1, SCORE], entries[inbox.waiting - 1, IMPORTANCE] = np.float32(score), weight
+        for k in range(COLUMNS, entries.shape[1]):  # The zeroed bytes take no room when saved.
+            entries[inbox.waiting - 1, k] = np.float32(entries[inbox.waiting - 1, k])
     return request | REFIT * is_full(inbox, entries) | STALE * (intake.excess > tuning.STALE_EXCESS)

@@ -7,7 +7,7 @@ from isoline.kernels.compile.jit import internal, subroutine
 from isoline.kernels.detector import cycles, forecast, paging, regime, totals, tuning, views, warp
 from isoline.kernels.detector.cycles import DAY, WEEK
 from isoline.kernels.detector.feature import LARGEST, WARM_UP, fill_views
-from isoline.kernels.detector.forecast import FAR_DAY, LEVEL, NEAR_DAY
+from isoline.kernels.detector.forecast import FAR_DAY, FAR_WEEK, LEVEL, NEAR_DAY
 from isoline.kernels.detector.views import LIVELY, LONG, QUICK, SHORT, VALUE, VIEWS
 from isoline.kernels.detector.warp import DOWN, UP
 
@@ -38,17 +38,14 @@ def look(
     forecast.guess(normal.forecast, sight.shapes[DAY], sight.shapes[WEEK], sight.guesses)
     sight.quick, sight.slow = forecast.blend(normal.forecast, sight.guesses)
     sight.widening[VALUE] = sight.widening[QUICK] = sight.widening[SHORT] = 1.0
-    for cycle in (DAY, WEEK):
-        if sight.shapes[cycle] == sight.shapes[cycle]:
-            _allow_for_habit(feature, slots, cycle, math.floor(positions[cycle]), sight)
+    if positions[DAY] == positions[DAY]:
+        _allow_for_habits(feature, slots, math.floor(positions[DAY]), math.floor(positions[WEEK]), sight)
     fill_views(feature, sight, sight.reading)
     _judge(feature, sight)
     sight.ready, sight.plain_urgency = 1, paging.urgency_of(sight.surprise, crowd)
     sight.urgency = paging.unless_routine(feature.routine, sight.plain_urgency, crowd)
     if (sight.suspect or _is_lasting(feature.regime)) and sight.surprise > tuning.RELEASE_BELOW:
         sight.urgency = max(sight.urgency, min(feature.run_urgency, tuning.HELD_URGENCY))
-    if sight.fits_former and feature.regime.former != regime.RETURNED_FROM:
-        sight.urgency = 0.0
 
 
 @internal
@@ -62,25 +59,33 @@ def _read_cycle(slots: Any, cycle: int, position: float, sight: Any) -> None:
 
 
 @internal
-def _allow_for_habit(feature: Any, slots: Any, cycle: int, number: int, sight: Any) -> None:
-    """Widen the bands where a cycle knows better than the blend, as for a short job or a weekend."""
-    slot, warps, widening = cycles.slot_at(slots, cycle, number), feature.warps, sight.widening
-    if not cycles.is_settled(slot):
-        return
-    habit, level = 0.0, feature.normal.forecast.state[LEVEL]
-    if cycle == DAY:
-        habit = cycles.habit(
-            cycles.slot_at(slots, DAY, number - 1), slot, cycles.slot_at(slots, DAY, number + 1)
-        )
+def _allow_for_habits(feature: Any, slots: Any, day_number: int, week_number: int, sight: Any) -> None:
+    day, week = cycles.slot_at(slots, DAY, day_number), cycles.slot_at(slots, WEEK, week_number)
+    if cycles.is_settled(day):
+        before, after = cycles.slot_at(slots, DAY, day_number - 1), cycles.slot_at(slots, DAY, day_number + 1)
+        # A day looks wild where its weekdays differ. Once the week has proved itself, it knows better.
+        most = 2.0 * week.reach if feature.cycle == FAR_WEEK and cycles.is_settled(week) else math.inf
+        _widen(feature, DAY, cycles.habit(before, day, after), most, sight)
+    if cycles.is_settled(week):
+        _widen(feature, WEEK, 0.0, math.inf, sight)
+
+
+@subroutine
+def _widen(feature: Any, cycle: int, habit: float, most: float, sight: Any) -> None:
+    """Widen the bands, by `most` at most, where a cycle knows better than the blend, as for a short job."""
+    warps, widening, level = feature.warps, sight.widening, feature.normal.forecast.state[LEVEL]
     near, far = level + sight.guesses[NEAR_DAY + cycle], level + sight.guesses[FAR_DAY + cycle]
     quick_edge = warps[QUICK].width
     slow_edge = quick_edge + warps[SHORT].width
     spare = tuning.HABIT_EDGES - 1
-    widening[QUICK] = max(widening[QUICK], (habit + abs(near - sight.quick)) / quick_edge - spare)
-    widening[SHORT] = max(widening[SHORT], (habit + abs(far - sight.slow)) / slow_edge - spare)
+    widening[QUICK] = max(widening[QUICK], min(habit + abs(near - sight.quick), most) / quick_edge - spare)
+    widening[SHORT] = max(widening[SHORT], min(habit + abs(far - sight.slow), most) / slow_edge - spare)
     centre = feature.normal.origin + warps[VALUE].centre
     side, out = (UP, far - centre) if sight.reading > centre else (DOWN, centre - far)
     widening[VALUE] = max(widening[VALUE], (out + habit) / max(warps[VALUE].sides[side].edge, quick_edge))
+    if out > 2 * warps[VALUE].width + 2 * warps[VALUE].sides[side].edge:
+        for view in (QUICK, SHORT):
+            widening[view] = max(widening[view], tuning.JOB_NOISE * out / quick_edge)
 
 
 @internal
@@ -106,7 +111,7 @@ def _judge(feature: Any, sight: Any) -> None:
         for view in (SHORT, LONG, LIVELY):
             sight.views[view], surprises[view] = warps[view].centre, 0.0
     sight.suspect = regime.is_suspect(feature.regime, max(surprises[VALUE], lasting, stuck))
-    if sight.suspect and feature.regime.former:
+    if feature.regime.former and (sight.suspect or surprises[QUICK] > tuning.RELEASE_BELOW):
         sight.fits_former = _fits_former(feature, sight)
     if not _is_lasting(feature.regime):
         for view, before in ((SHORT, last.short), (LONG, last.long), (LIVELY, last.lively)):

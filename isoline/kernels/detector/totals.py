@@ -1,6 +1,5 @@
 """A running total is read as its rate. A reading is one if it has risen and almost never fallen."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,8 @@ TOTAL = np.dtype(
         ("doubt", "f8"),  # The rises that it takes to make up for the falls and restarts.
         ("rise", "f8"),  # The usual size of a rise.
         ("tick", "f8"),  # The smallest.
+        ("stills", "f8"),  # Values that equal the last.
+        ("resolution", "f8"),  # The least scale of the reading: above 0 for a total that is mostly still.
     ]
 )
 _FEWEST_VALUES = 16
@@ -46,15 +47,11 @@ def learn(total: Any, value: float, steps: float) -> bool:
         total.rise += (clipped - total.rise) / min(total.rises, 16)
     elif total.values and rise < 0:
         total.doubt += tuning.RISES_PER_RESTART if _restarted(total, value, steps) else tuning.RISES_PER_FALL
+    total.stills += rise == 0
     if total.rises > _MEMORY:
-        total.rises, total.doubt = total.rises / 2, total.doubt / 2
+        total.rises, total.doubt, total.stills = total.rises / 2, total.doubt / 2, total.stills / 2
     total.values, total.last, total.missed = total.values + 1, value, 0.0
     was = total.is_total
     total.is_total = total.values >= _FEWEST_VALUES and total.rises >= tuning.RISES_OF_A_TOTAL + total.doubt
+    total.resolution = tuning.TICK_SCALE * total.tick * (total.is_total and total.stills > total.rises)
     return total.is_total != was
-
-
-@internal
-def resolution(total: Any) -> float:
-    """The least scale that the reading can have."""
-    return tuning.TICK_SCALE * total.tick if total.is_total and math.isfinite(total.tick) else 0.0

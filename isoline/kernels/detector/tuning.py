@@ -15,6 +15,7 @@ CYCLE_TOLERANCE = 3.0  # In usual errors. A visit further off than this moves it
 VISITS_TO_CHANGE = 3.0  # A weekend or a two-day outage must not rewrite the day.
 RECENT_SHARE = 0.75  # Of a period. A change that lasts longer is a new level, not part of the cycle's shape.
 HABIT_EDGES = 6.0  # In edges. Only a slot that is this much wilder than the rest gets a wider band.
+JOB_NOISE = 0.05  # A short job far outside the usual range may vary by this share of its size.
 
 # Forecast
 SLOW_GAIN = 1 / 1000  # The level and the forecasters' errors: slow enough that a fault barely moves them.
@@ -42,7 +43,7 @@ MEAN_EXCESS = 0.25  # The part of a tail's scale that its highest peaks move, so
 SPREAD_FLOOR = 0.35  # In standard deviations. A bounded reading has no tail, yet may pass its bound a little.
 WANDER_FLOOR = 1.0  # A view that has crossed its range only a few times has not shown all of it.
 SMOOTHED_CROSSINGS = 4.0  # A smoothed view crosses its range at most this often in each of its spans.
-GLITCH = 500.0  # In standard deviations. A peak further out is left out of the mean excess, lest it blind.
+FARTHEST = 30.0  # In standard deviations. No peak counts as higher, so that no glitch can blind.
 ECHO = 0.1  # A spike one way pulls the forecast along, and so shows a little the other way too.
 NEW_CYCLE_FADE = 0.125  # The weight left to the tails when a cycle has first proved itself.
 CERTAINTY = 2.0  # A tail from k peaks is a power law of this many times k: cautious while k is small.
@@ -51,7 +52,7 @@ WARP_INTERVAL = 1000.0
 WARP_HALF_LIFE = 7000.0  # Five days of minutes. Longer, and old habits blunt the tails.
 
 # Regime
-SUSPECT_ABOVE = 13.5  # About the bar for a page. Holding back on less would starve the tails.
+SUSPECT_ABOVE = 13.0  # About the bar for a page. Holding back on less would starve the tails.
 RELEASE_BELOW = 6.0
 LEAN = 0.25  # A value takes part in a smoothed view's fault if it is this share as far off as the view.
 ESTABLISHED = 8.0  # Suspect events after which a run is a lasting change, and not a burst.
@@ -66,14 +67,14 @@ TRIVIAL_STEP = 0.01  # A constant that moves by less than this share to another 
 NOISIER = 3.0  # In standard deviations. A new normal this much noisier than the old one needs new tails.
 
 # Paging
-PAGE_SURPRISE = 14.0  # The surprise that pages at an alarm rate of 0.001.
-DECADE_FACTOR = 2.0  # Each tenfold fall in the alarm rate asks for this many times the surprise.
+PAGE_SURPRISE = 13.5  # The surprise that pages at an alarm rate of 0.001.
+DECADE_FACTOR = 1.8  # Each tenfold fall in the alarm rate asks for this many times the surprise.
 YOUTH = 0.08  # A long stream has had more chances to surprise, so its bar rises slowly.
 FORGIVEN_EPISODES = 16.0  # So many past incidents do not count toward "routine".
 FORGIVENESS_SPAN = 30_000.0  # Events. In a longer stream, the counts speak for themselves.
 
 LONG_RUN_CLAIMS = 4.0  # In the end, routine episodes may use one part in so many of the alarm rate.
-CROWDING = 1.25  # Times ln of the number of features, since one of many is more often surprised by chance.
+CROWDING = 1.0  # Times ln of the number of features, since one of many is more often surprised by chance.
 HELD_URGENCY = 6.0  # A run stays as urgent as it has been, up to this, so that one step is one incident.
 BLAMED_ALONE = 10.0  # A feature this surprising is the cause of an alarm, whatever the others read.
 
@@ -93,9 +94,12 @@ RARE = 16.0  # A category is rare when it is this many times less frequent than 
 NU = 0.9  # Nearly all rows are support vectors, so f follows the density far down its tail.
 HALF_LIFE = 100_000.0  # Enough events to resolve a rate of 0.0001.
 REFIT_GROWTH = 0.5
+LONE_SAMPLE = 0.25  # Of the reservoir. With less, the rate of one column strays by a third.
 EARLY_GROWTH = 1.5  # With one column, refits are most of a young model's cost, and the views do the paging.
 LEAST_HISTORY = 1000.0  # Events. Fading never leaves less.
-TAIL_EXPONENT = 0.85  # An event's chance to be sampled grows nearly as 1/p, since alarms lie in the tail.
+TAIL_EXPONENT = (
+    0.7  # An event's chance to be sampled grows as this power of 1/p, since alarms lie in the tail.
+)
 TAIL_HEAD_START = 0.6
 DEEPEST_SCORE = 3.3  # Beyond this, all events are sampled alike.
 UNFITTED_SHARE = 2.5e-4  # The lowest rows are calibrated on but not fitted, so none vouches for its repeat.
@@ -103,6 +107,6 @@ SUSPICIOUS_SCORE = 1.5  # Scores above this add up to evidence of a run.
 RUN_EVIDENCE = 4.4  # The evidence from which a run is held back. It takes three alarms in a row.
 GROSS_DECADES = 3.0  # One event pages by the level set alone if it is this far past the alarm rate.
 SAMPLED_OF_A_RUN = 2.0  # Lone outliers belong to the tail, or long tails would alarm more often than asked.
-LONE_RUN = 32.0  # The level set of one column holds back no more of a run than this.
+LONE_RUN = 128.0  # The level set of one column holds back no more of a run than this.
 STALE_RATIO = 1.6  # When suspicious scores keep coming this much more often than they should,
 STALE_EXCESS = 24.0  # and so many more have come, the past is faded.

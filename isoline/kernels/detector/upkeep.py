@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from isoline.kernels.compile.jit import internal, subroutine
-from isoline.kernels.detector import forecast, paging, totals, tuning, views, warp
+from isoline.kernels.detector import forecast, paging, tuning, views, warp
 from isoline.kernels.detector.cycles import DAY, WEEK
 from isoline.kernels.detector.feature import WARM_UP, fill_views
 from isoline.kernels.detector.forecast import FORECASTERS
@@ -80,7 +80,7 @@ def fit_warps(feature: Any, rules: Any) -> None:
         wander = (warps[QUICK].variance + 1e-300) / (warps[view].variance + 1e-300)
         crossings = events * min(wander, views.gain(view) * tuning.SMOOTHED_CROSSINGS)
         floor = tuning.SPREAD_FLOOR + tuning.WANDER_FLOOR / math.sqrt(1 + crossings / 16)
-        least = max(floor * math.sqrt(warps[view].variance), rounding, totals.resolution(feature.total))
+        least = max(floor * math.sqrt(warps[view].variance), rounding, feature.total.resolution)
         warp.fit(warps[view], blocks.count, least, tuning.ECHO * (view != VALUE))
 
 

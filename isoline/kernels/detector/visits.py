@@ -8,7 +8,7 @@ from isoline.kernels.detector import cycles, forecast, regime, tuning, warp
 from isoline.kernels.detector.cycles import DAY, WEEK
 from isoline.kernels.detector.feature import WARM_UP
 from isoline.kernels.detector.forecast import FAR_DAY, LEVEL, NEAR_DAY
-from isoline.kernels.detector.views import QUICK, VIEWS
+from isoline.kernels.detector.views import QUICK, VALUE, VIEWS
 
 
 @internal
@@ -78,5 +78,6 @@ def _choose_cycle(feature: Any, slots: Any, age: float) -> None:
         feature.blocks.count *= factor
         for view in range(VIEWS):
             warp.fade(feature.warps[view], factor)
+            feature.warps[view].variance *= 1.0 if view == VALUE else factor
     feature.cycle = chosen
     feature.cycle_middle = cycles.middle(slots, chosen - FAR_DAY) if chosen else math.nan

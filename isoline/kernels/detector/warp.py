@@ -136,11 +136,11 @@ def fit(warp: Any, count: float, least_scale: float, echo: float) -> None:
     """Set the centre, and each side's edge and scale. A side has at least `echo` of the other's scale."""
     size, warp.centre = tail_size(count), warp.mean
     for side, centre in ((warp.sides[UP], warp.mean), (warp.sides[DOWN], -warp.mean)):
+        for k in range(KEPT * (warp.variance > 0)):
+            side.peaks[k] = min(side.peaks[k], centre + tuning.FARTHEST * math.sqrt(warp.variance))
         edge, excess = max(_quantile(side, size), centre), 0.0
-        glitch = tuning.GLITCH * math.sqrt(warp.variance) or math.inf
         for k in range(KEPT):
-            if side.weights[k] and 0 < side.peaks[k] - edge < glitch:
-                excess += side.weights[k] * (side.peaks[k] - edge)
+            excess += side.weights[k] * max(side.peaks[k] - edge, 0.0) if side.weights[k] else 0.0
         # An exponential tail halves in ln 2 scales.
         half, quarter = max(_quantile(side, size / 2) - edge, 0.0), max(_quantile(side, size / 4) - edge, 0.0)
         robust = (half / math.log(2) + quarter / math.log(4)) / 2

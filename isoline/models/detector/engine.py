@@ -228,10 +228,7 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
         order = np.array(sorted(range(len(features)), key=names.__getitem__)).repeat(stride // 2)
         followed = features["followed"][order] * (self.rules.options.level is None) != 0
         columns = order * stride + np.arange(len(order)) % (stride // 2) * 2 + followed
-        totals = features["total"]
-        return Chosen(
-            columns, features["side"][order], (tuning.TICK_SCALE * totals["tick"] * totals["is_total"])[order]
-        )
+        return Chosen(columns, features["side"][order], features["total"]["resolution"][order])
 
     def _new_rows(self, weights: Floats) -> Columns:
         entries = self.waiting
@@ -247,7 +244,7 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
     def _capacity(self) -> int:
         """One column needs far fewer rows than many."""
         size = self.rules.options.reservoir_size
-        return min(size, max(size // 5, 192)) if self._has_one_column() else size
+        return min(size, max(int(size * tuning.LONE_SAMPLE), 192)) if self._has_one_column() else size
 
     def _has_one_column(self) -> bool:
         return bool(self.model.stream[0]["crowd"] <= 1 and not self.fields.lags)

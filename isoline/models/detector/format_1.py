@@ -19,6 +19,7 @@ from isoline.models.detector.engine import DetectorEngine
 from isoline.models.events.rows import Rows
 from isoline.models.state import State
 
+_OLD_EXPONENT = 0.85
 _MOST_REPLAYED = 4096
 _CYCLES_REPLAYED = 4
 _OLD_SCORE, _OLD_VALUES = (
@@ -62,7 +63,7 @@ def _old_rows(state: State, width: int) -> tuple[Floats, ...]:
     """The sample and the inbox in time order: each row's number, weight, importance, values and gaps."""
     inbox = state["inbox"].T
     own = (inbox.shape[1] - _OLD_VALUES) // 2
-    importance = 10 ** (tuning.TAIL_EXPONENT * np.clip(inbox[:, _OLD_SCORE] - 1, 0, tuning.DEEPEST_SCORE - 1))
+    importance = 10 ** (_OLD_EXPONENT * np.clip(inbox[:, _OLD_SCORE] - 1, 0, tuning.DEEPEST_SCORE - 1))
     parts = [
         (
             inbox[:, INDEX],
