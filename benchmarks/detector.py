@@ -1,4 +1,4 @@
-"""The detector's speed, latency and memory, beside its peers."""
+"""The detector's speed, latency and memory, beside its peers: `python -m benchmarks.detector [DATA]`."""
 
 import os
 import statistics
@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 from river import datasets
@@ -14,6 +15,7 @@ from sklearn.svm import OneClassSVM
 
 from benchmarks import peers
 from benchmarks.harness import Row, at_least, median_seconds, print_table
+from benchmarks.quality import shuffled
 from isoline import L2Drift, LevelSetDetector
 from isoline.kernels import fit_svm
 from tests.streams import as_dicts, normal
@@ -76,7 +78,6 @@ def _other_streams(shrink: int) -> Iterator[Row]:
     streams["bursts, 5% of rows"] = normal(rows) + 9 * (np.arange(rows) % 2000 >= 1900)[:, None] * normal(
         rows, 8, 1
     )
-    streams["Shuttle"] = np.array([list(x.values()) for x, _ in datasets.Shuttle().take(rows)], float)
     streams["1,000 rows"] = normal(1000)
     for name, X in streams.items():
         trees = microseconds(peers.half_space_trees, X[:20_000])
@@ -84,6 +85,20 @@ def _other_streams(shrink: int) -> Iterator[Row]:
         yield Row(
             name, f"loop {loop:.1f} µs ({trees / loop:.1f}×), blocks {blocks:.2f} µs ({trees / blocks:.0f}×)"
         )
+
+
+def _real_tables(shrink: int, data: Path | None) -> Iterator[Row]:
+    """Whole tables, shuffled as for their quality figures. Shuttle comes with river, and keeps its order."""
+    tables = {"Shuttle": np.array([list(x.values()) for x, _ in datasets.Shuttle()], float)}
+    if data:
+        tables |= {name: shuffled(data / f"adbench/{name}.npz")[0] for name in ("cover", "http")}
+    for name, whole in tables.items():
+        X = whole[: len(whole) // shrink]
+        trees = microseconds(peers.half_space_trees, X[:20_000])
+        for form, prepare, target in ("loop", peers.isoline_loop, 10), ("blocks", peers.isoline_blocks, 30):
+            ours = microseconds(prepare, X)
+            case = f"{name}, {len(X):,} rows, {form}: {ours:.2f} µs; HalfSpaceTrees {trees:.1f} µs"
+            yield at_least(case, trees / ours, target)
 
 
 def _solver() -> Iterator[Row]:
@@ -165,11 +180,12 @@ def _start_up() -> Iterator[Row]:
     )
 
 
-def measure(quick: bool = False) -> Iterator[Row]:
+def measure(quick: bool = False, data: Path | None = None) -> Iterator[Row]:
     shrink = 10 if quick else 1
     for compile_it in (peers.isoline_loop, peers.isoline_blocks):
         compile_it(normal(5000))()
     yield from _against_peers(shrink)
+    yield from _real_tables(shrink, data)
     yield _fourier_scoring(shrink)
     yield from _solver()
     yield from _other_streams(shrink)
@@ -179,4 +195,4 @@ def measure(quick: bool = False) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    print_table(measure())
+    print_table(measure(False, *map(Path, sys.argv[1:])))

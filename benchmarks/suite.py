@@ -10,6 +10,7 @@ from benchmarks.harness import Row
 
 _PARTS = (
     "detector",
+    "metrics",
     "quality",
     "tables",
     "drift",
@@ -22,6 +23,7 @@ _PARTS = (
     "watch_fleet",
     "report",
 )
+_WITH_DATA = ("detector", "metrics", "quality", "drift")
 
 
 def _measure(name: str, *arguments: object) -> list[Row]:
@@ -29,8 +31,8 @@ def _measure(name: str, *arguments: object) -> list[Row]:
 
 
 def all_rows(quick: bool, data: Path | None) -> Iterator[Row]:
-    extras = {"quality": (data, None if quick else Path("docs/figures/peers.png")), "drift": (data,)}
     for name in _PARTS:
         yield Row(f"**{name}**", "")
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            yield from process.submit(_measure, name, quick, *extras.get(name, ())).result()
+            arguments = (quick, data) if name in _WITH_DATA else (quick,)
+            yield from process.submit(_measure, name, *arguments).result()
