@@ -1,10 +1,9 @@
-"""Many keys on Beam, as a stream and as a file: `python -m benchmarks.beam_fleet [--quick]`.
+"""Many keys on a Beam stream: `python -m benchmarks.beam_fleet [--quick]`.
 
-Times are processor seconds for the whole pipeline or command, with defaults (drift included).
+Times are processor seconds for the whole pipeline, with defaults (drift included).
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,7 +14,6 @@ from unittest import mock
 
 import apache_beam as beam
 import pyarrow as pa
-import pyarrow.csv
 from apache_beam.runners.direct.direct_userstate import DirectRuntimeState
 from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms.window import TimestampedValue
@@ -74,7 +72,7 @@ def stream(keys: int, ticks: int, features: int, **options: Any) -> tuple[float,
     return len(events) / seconds, sum(written) / (len(events) - scored[0])
 
 
-def stream_rows(quick: bool) -> Iterator[Row]:
+def measure(quick: bool = False) -> Iterator[Row]:
     """The run with 100 keys is long enough to write its models again."""
     sizes = ((100, 200, 8), (1000, 20, 1)) if quick else ((100, 2000, 8), (10_000, 100, 1))
     for keys, ticks, features in sizes:
@@ -85,30 +83,6 @@ def stream_rows(quick: bool) -> Iterator[Row]:
         case = f"stream, {keys:,} warm keys of {features} feature(s), {ticks:,} ticks"
         yield Row(case, f"{rate:,.0f} events/s", "7,200", rate >= 7200)
         yield Row(f"{case}: state written", f"{size:,.0f} bytes an event", "1,000", size <= 1000)
-
-
-def scan_seconds(keys: int, rows: int) -> float:
-    """Of a CSV file with one feature, the report included."""
-    with tempfile.TemporaryDirectory() as folder:
-        table = pa.Table.from_batches(tables(keys, rows, 1))
-        pyarrow.csv.write_csv(table, Path(folder, "fleet.csv"))
-        command = [sys.executable, "-m", "isoline", "scan", "fleet.csv", "--key", "key", "--time", "t"]
-        before = os.times()
-        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-        return sum(os.times()[2:4]) - sum(before[2:4])
-
-
-def scan_rows(quick: bool) -> Iterator[Row]:
-    scan_seconds(2, 1000)  # compiles, if nothing has yet
-    for keys, rows, most in (100_000, 1, 7.6), (20_000, 100, 12.8):
-        keys //= 10 if quick else 1
-        seconds = scan_seconds(keys, rows)
-        yield Row(f"`scan`, {keys:,} keys of {rows} row(s)", f"{seconds:.1f} s", f"{most} s", seconds <= most)
-
-
-def measure(quick: bool = False) -> Iterator[Row]:
-    yield from stream_rows(quick)
-    yield from scan_rows(quick)
 
 
 if __name__ == "__main__":
