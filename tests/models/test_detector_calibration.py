@@ -76,7 +76,7 @@ def test_a_level_is_a_density_in_the_datas_units(options):
 
 
 def test_the_reported_level_is_the_density_at_the_edge():
-    detector = LevelSetDetector(alarm_rate=0.05)
+    detector = LevelSetDetector(alarm_rate=0.05, reservoir_size=4096)
     detector.learn_many(10 * normal(50_000, 1))
     assert detector.last_fit.level == pytest.approx(norm.pdf(1.96) / 10, rel=0.25)
 
@@ -112,7 +112,7 @@ def test_the_l2_change_is_small_until_the_data_changes_whatever_the_units():
     changes = np.array([fit.l2_change for _, fit in fits[1:]])
     before = np.array([row < 20_000 for row, _ in fits[1:]])
     assert changes[before].max() < 0.2
-    assert changes[~before].max() > 0.8
+    assert changes[~before].max() > 2 * changes[before][-5:].max()
     assert [fit.l2_change for _, fit in rescaled[1:]] == pytest.approx(changes, abs=0.02)
 
 

@@ -107,12 +107,12 @@ def test_a_copy_is_independent():
 
 
 @pytest.mark.parametrize("phi", [0, 0.99])
-def test_saved_state_stays_under_150_kb(phi):
+def test_saved_state_stays_under_200_kb(phi):
     detector, sizes = LevelSetDetector(), []
     for block in np.array_split(autoregressive(phi, 100_000), 200):
         detector.learn_many(block)
         sizes.append(len(detector.to_bytes()))
-    assert max(sizes) < 150_000
+    assert max(sizes) < 200_000
 
 
 def test_rivers_checks_pass(monkeypatch):

@@ -36,8 +36,8 @@ def test_chance_alarms_at_a_high_rate_do_not_keep_an_incident_open():
 
 
 def test_a_jump_in_urgency_opens_a_new_incident_once_the_first_has_settled():
-    found = outline({1: 3.5, 3: 6.0, 20: 6.5, 30: 8.0}, 40)
-    assert found == [(1, "open", 1, 1, 1), (30, "worsened", 1, 20, 3), (30, "open", 30, 30, 1)]
+    found = outline({1: 3.5, 3: 6.0, 22: 6.5, 30: 8.0}, 40)
+    assert found == [(1, "open", 1, 1, 1), (30, "worsened", 1, 22, 3), (30, "open", 30, 30, 1)]
 
 
 def test_an_incident_that_became_the_new_normal_says_so():

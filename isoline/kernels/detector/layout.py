@@ -84,7 +84,7 @@ class Task(NamedTuple):
     """Rows `starts[k]` to `starts[k + 1]` are for the model at address `models[k]`.
 
     `times` are local seconds. They, `bands`, `shapes` and `notes` may have no rows. A note describes an
-    alarm: its row, each feature's expected value, each one's surprise, the level set's columns, and each value.
+    alarm: its row, the features' expected values and surprises, the level set's columns, and the values.
     """
 
     models: Integers
@@ -104,7 +104,7 @@ class Task(NamedTuple):
 
 _ROW, _TABLE, _PLACES = np.zeros(0), np.zeros((0, 0)), np.zeros(0, np.int64)
 _RECORDS = (np.zeros(1, kind) for kind in (STREAM, RULES, FEATURE, SIGHT, CYCLES))
-MODEL = HandleKind(Model(*_RECORDS, False, _ROW, _ROW, _TABLE, NO_LEVEL_SET))  # type: ignore[call-arg]
+MODEL = HandleKind(Model._make([*_RECORDS, False, _ROW, _ROW, _TABLE, NO_LEVEL_SET]))
 TASK = HandleKind(
     Task(
         *(_PLACES, _PLACES, _PLACES, _TABLE, _ROW, _TABLE, np.zeros(0, np.int8), np.zeros((0, 0, 0))),

@@ -16,6 +16,7 @@ NOTHING, MOVED, BEGAN = range(3)  # A feature that began, or began again, has no
 @subroutine
 def learn(feature: Any, sight: Any, rules: Any, clock: Any) -> int:
     """Returns NOTHING, MOVED if the feature took up another normal, or BEGAN."""
+    feature.rest.is_roused = feature.rest.left > 0 or (feature.rest.is_roused and feature.regime.run > 0)
     feature.rest.left = 0.0
     if totals.learn(feature.total, sight.value, sight.steps) or (sight.ready and _is_hushed(feature, rules)):
         feature.seen = 0.0
@@ -41,7 +42,8 @@ def learn(feature: Any, sight: Any, rules: Any, clock: Any) -> int:
     feature.run_urgency = max(feature.run_urgency, sight.urgency) if state.run else 0.0
     if clock.timed:
         visits.note(feature, sight, clock.elapsed)
-    upkeep.absorb(feature, sight, rules, state.run <= tuning.TAUGHT_EVENTS and change < regime.ACCEPT)
+    teach = state.run <= tuning.TAUGHT_EVENTS and change < regime.ACCEPT and not feature.rest.is_roused
+    upkeep.absorb(feature, sight, rules, teach)
     feature.rest.awake += 1
     if change == regime.STAY:
         return NOTHING

@@ -84,8 +84,8 @@ def _widen(feature: Any, cycle: int, habit: float, most: float, sight: Any) -> N
     side, out = (UP, far - centre) if sight.reading > centre else (DOWN, centre - far)
     widening[VALUE] = max(widening[VALUE], (out + habit) / max(warps[VALUE].sides[side].edge, quick_edge))
     if out > 2 * warps[VALUE].width + 2 * warps[VALUE].sides[side].edge:
-        for view in (QUICK, SHORT):
-            widening[view] = max(widening[view], tuning.JOB_NOISE * out / quick_edge)
+        for view, error in ((QUICK, near - sight.quick), (SHORT, far - sight.slow)):
+            widening[view] = max(widening[view], (tuning.JOB_NOISE * out + habit + abs(error)) / quick_edge)
 
 
 @internal
@@ -110,7 +110,8 @@ def _judge(feature: Any, sight: Any) -> None:
         lasting = 0.0
         for view in (SHORT, LONG, LIVELY):
             sight.views[view], surprises[view] = warps[view].centre, 0.0
-    sight.suspect = regime.is_suspect(feature.regime, max(surprises[VALUE], lasting, stuck))
+    leap = surprises[QUICK] * (surprises[VALUE] > tuning.LEAP)
+    sight.suspect = regime.is_suspect(feature.regime, max(surprises[VALUE], leap, lasting, stuck))
     if feature.regime.former and (sight.suspect or surprises[QUICK] > tuning.RELEASE_BELOW):
         sight.fits_former = _fits_former(feature, sight)
     if not _is_lasting(feature.regime):

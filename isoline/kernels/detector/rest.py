@@ -1,6 +1,6 @@
 """A feature that no forecast can predict rests: most of its values are only checked against fixed gates.
 
-Its tails and its forecasters go on learning in short spells between rests, and from any suspect value.
+Its tails and its forecasters go on learning in short spells between rests.
 """
 
 from typing import Any
@@ -18,6 +18,7 @@ REST = np.dtype(
     [
         ("left", "f8"),  # Events; 0 or less while awake.
         ("awake", "f8"),  # Events since the last rest.
+        ("is_roused", "i8"),  # Whether the current run broke a rest. To learn from it would bias the tails.
         ("level", "f8"),
         ("origin", "f8"),
         ("most_repeats", "f8"),

@@ -41,7 +41,7 @@ TAIL_SHARE = 0.1  # Of the peaks. Past incidents are a small part of so many.
 FEWEST_PEAKS = 32.0
 MEAN_EXCESS = 0.25  # The part of a tail's scale that its highest peaks move, so that routine spikes go quiet.
 SPREAD_FLOOR = 0.35  # In standard deviations. A bounded reading has no tail, yet may pass its bound a little.
-WANDER_FLOOR = 1.0  # A view that has crossed its range only a few times has not shown all of it.
+WANDER_FLOOR = 1.4  # A view that has crossed its range only a few times has not shown all of it.
 SMOOTHED_CROSSINGS = 4.0  # A smoothed view crosses its range at most this often in each of its spans.
 FARTHEST = 30.0  # In standard deviations. No peak counts as higher, so that no glitch can blind.
 ECHO = 0.1  # A spike one way pulls the forecast along, and so shows a little the other way too.
@@ -53,12 +53,15 @@ WARP_HALF_LIFE = 7000.0  # Five days of minutes. Longer, and old habits blunt th
 
 # Regime
 SUSPECT_ABOVE = 13.0  # About the bar for a page. Holding back on less would starve the tails.
+LEAP = (
+    9.0  # A jump is suspect too if it lands at least this surprisingly far out. The forecast would hide it.
+)
 RELEASE_BELOW = 6.0
 LEAN = 0.25  # A value takes part in a smoothed view's fault if it is this share as far off as the view.
 ESTABLISHED = 8.0  # Suspect events after which a run is a lasting change, and not a burst.
 JUMP_BACK = 3.0  # In usual ranges. A smaller jump may be noise within the fault.
 CALM_EVENTS = 8  # Events back in the normal range that end a run, or that confirm a return to an old level.
-TAUGHT_EVENTS = 24  # The start of each run is learned by the tails, so that a frequent burst becomes routine.
+TAUGHT_EVENTS = 14  # The start of each run is learned by the tails, so that a frequent burst becomes routine.
 PATIENCE_PER_AGE = 1.0  # A young model accepts a change sooner, since its own start may have been the fault.
 EARLY_GLITCH = 8.0  # In standard deviations. One of the first values that lies further out is left out.
 HUSHED = 50.0  # Tails this many times wider than the noise are dropped,
@@ -80,7 +83,7 @@ BLAMED_ALONE = 10.0  # A feature this surprising is the cause of an alarm, whate
 
 # Rest
 REST_FROM = 1024.0  # By then the tails are known well enough to be learned from a share of the events.
-RESTING_EVENTS, WAKING_EVENTS = 480.0, 32.0
+RESTING_EVENTS, WAKING_EVENTS = 736.0, 32.0
 REST_GATE = 5.0  # A surprise. Below it, no view can matter.
 STIR = 24.0  # Each event past a gate shortens the rest by this many, so a changing feature is soon awake.
 
@@ -93,7 +96,8 @@ RARE = 16.0  # A category is rare when it is this many times less frequent than 
 # Level set
 NU = 0.9  # Nearly all rows are support vectors, so f follows the density far down its tail.
 HALF_LIFE = 100_000.0  # Enough events to resolve a rate of 0.0001.
-REFIT_GROWTH = 0.5
+REFIT_GROWTH = 0.5  # Refit each time the history has grown by this share.
+LATE_GROWTH = 0.8  # Once the reservoir of many columns is full, a refit costs more and changes less.
 LONE_SAMPLE = 0.25  # Of the reservoir. With less, the rate of one column strays by a third.
 EARLY_GROWTH = 1.5  # With one column, refits are most of a young model's cost, and the views do the paging.
 LEAST_HISTORY = 1000.0  # Events. Fading never leaves less.

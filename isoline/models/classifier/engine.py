@@ -79,7 +79,7 @@ class ClassifierEngine(KernelEngine[ClassifierFit, Learner]):
                 self.handle.address,
             )
             self.plain_row = row
-        return self.event(self.address, task)  # type: ignore[no-any-return]
+        return self.event(self.address, task)
 
     def many(
         self, rows: Floats, signs: NDArray[np.int8], start: int, answers: Floats, ready: Flags
@@ -166,7 +166,7 @@ class ClassifierEngine(KernelEngine[ClassifierFit, Learner]):
             "values": entries[:, VALUES:],
         }
         parts = [new, old.columns] if len(old) else [new]
-        claims = 1 + sum(
+        claims = np.ones(2) + sum(
             np.bincount(rows["sign"] > 0, rows["weight"] * rows["surprise"], 2) for rows in parts
         )
         self.handle.parts.classes[:, FACTOR] = factors = (claims.sum() / claims).astype(np.float32)

@@ -69,7 +69,7 @@ class KernelEngine(Generic[Fit, Parts]):
     @property
     def waiting(self) -> Floats:
         """The entries in use."""
-        return self.handle.parts.entries[: max(self.inbox["waiting"], 0)]  # type: ignore[attr-defined,no-any-return]
+        return self.handle.parts.entries[: max(self.inbox["waiting"], 0)]  # type: ignore[attr-defined]
 
     def history(self, up_to: float = np.inf) -> float:
         """The weight of all that has been learned; of the inbox, only `up_to` that event."""

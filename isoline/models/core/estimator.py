@@ -29,7 +29,7 @@ class Estimator(Saveable):
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
         if not include_attributes:
-            return super().clone(new_params)  # type: ignore[misc,no-any-return]
+            return super().clone(new_params)  # type: ignore[misc]
         copy = self.from_bytes(self.to_bytes())
         copy.retune(**new_params or {})
         return copy

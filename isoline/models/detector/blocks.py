@@ -36,7 +36,7 @@ NO_TIMES = np.zeros(0)
 
 def _run_first(address: int, mode: int) -> float:
     compiled.run = entry_point(stream.run, (numba.int64, numba.int64))
-    return compiled.run(address, mode)  # type: ignore[no-any-return]
+    return compiled.run(address, mode)
 
 
 compiled = SimpleNamespace(run=_run_first)  # `stream.run`, which is compiled on first use.
@@ -64,15 +64,19 @@ def new_task(
             "starts must rise from 0 to the number of rows, with one more entry than there are models"
         )
     task = Task(
-        *(
-            np.array(addresses, np.int64),
-            starts,
-            np.zeros(3, np.int64),
-            values,
-            times.reshape(len(times) and size),
-        ),
-        *(np.empty((2, size)), np.empty(size, np.int8), np.empty((3, size * bands, count))),
-        *(np.empty((size * shapes, count)), notes, SCRATCH, VECTORS, _SPARE),
+        models=np.array(addresses, np.int64),
+        starts=starts,
+        cursor=np.zeros(3, np.int64),
+        values=values,
+        times=times.reshape(len(times) and size),
+        answers=np.empty((2, size)),
+        flags=np.empty(size, np.int8),
+        bands=np.empty((3, size * bands, count)),
+        shapes=np.empty((size * shapes, count)),
+        notes=notes,
+        scratch=SCRATCH,
+        vectors=VECTORS,
+        spare=_SPARE,
     )
     return Handle(task, TASK)
 

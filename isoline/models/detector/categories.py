@@ -104,4 +104,4 @@ def in_own_units(distances: Floats, measured: Floats) -> Floats:
     """Distances as values again, given what `measure` found for the same places."""
     # A negative spread marks a value of a new category, whose distance was drawn in.
     drawn_in = np.sinh(np.clip(distances, -300, 300))
-    return measured[LEVEL] + np.where(measured[SPREAD] < 0, -drawn_in, distances) * measured[SPREAD]  # type: ignore[no-any-return]
+    return measured[LEVEL] + np.where(measured[SPREAD] < 0, -drawn_in, distances) * measured[SPREAD]

@@ -25,6 +25,7 @@ from isoline.models.options import WARM_UP
 from isoline.models.state import State, records_to_save, saved_array, saved_records
 
 _FIRST_FIT = 64  # Events. A new feature or a new normal waits as long for its own.
+_YOUNG = 4096  # Events.
 _ROOM = 16  # The inbox grows by so many entries at least.
 _NOTHING = Model(
     *(np.zeros(0, STREAM), np.zeros(0), np.zeros(0, FEATURE), np.zeros(0, SIGHT), NO_CYCLES, False),
@@ -94,7 +95,7 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
             self.refit()
         elif not 0 <= inbox["waiting"] < len(self.model.entries):
             inbox["waiting"] = len(waiting)
-            rows = min(len(waiting) * 5 // 4 + _ROOM, self._most_waiting())
+            rows = min(len(waiting) * (8 if inbox["seen"] < _YOUNG else 3) // 2 + _ROOM, self._most_waiting())
             self._attach(self.model._replace(entries=with_room(waiting, rows, waiting.shape[1])))
         return self.revision != revision and self.fit is not None
 
@@ -200,7 +201,11 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
         state = model.stream["intake"]
         if state["trusting"]:
             state["trusting"] = state["evidence"] = 0
-        self._attach(model._replace(entries=np.empty((_ROOM, model.entries.shape[1]))))
+        # A young model soon fills its inbox. An old one, of which a fleet has many, takes room as it needs it.
+        inbox = self.inbox
+        rows = inbox["refit_at"] - inbox["seen"] + 1 if inbox["seen"] < _YOUNG else _ROOM
+        entries = np.empty((max(min(rows, self._most_waiting()), 1), model.entries.shape[1]))
+        self._attach(model._replace(entries=entries))
 
     def _make_way_for_new_features(self) -> None:
         """Old rows lack a feature that has begun, or have it in other terms. New ones must outweigh them."""
@@ -244,7 +249,11 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
     def _capacity(self) -> int:
         """One column needs far fewer rows than many."""
         size = self.rules.options.reservoir_size
-        return min(size, max(int(size * tuning.LONE_SAMPLE), 192)) if self._has_one_column() else size
+        return (
+            min(size, max(int(size * tuning.LONE_SAMPLE), 192))
+            if self._has_one_column() and self.rules.options.level is None
+            else size
+        )
 
     def _has_one_column(self) -> bool:
         return bool(self.model.stream[0]["crowd"] <= 1 and not self.fields.lags)
@@ -259,7 +268,9 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
         if self.rules.options.refit_every:
             return self.rules.options.refit_every
         history = self.history()
-        interval = min(tuning.REFIT_GROWTH * history, self._half_life / 4)
+        interval = tuning.REFIT_GROWTH * history
         if self._has_one_column():
-            interval = min(max(interval, min(tuning.EARLY_GROWTH * history, 2048)), self._half_life / 4)
-        return max(math.ceil(interval * (0.75 + phase / 2)), 16)
+            interval = max(interval, min(tuning.EARLY_GROWTH * history, _YOUNG / 2))
+        elif history > self._capacity():
+            interval = tuning.LATE_GROWTH * history
+        return max(math.ceil(min(interval, self._half_life / 2.5) * (0.75 + phase / 2)), 16)

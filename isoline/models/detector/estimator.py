@@ -19,6 +19,7 @@ from isoline.models.detector import format_1, one_event
 from isoline.models.detector.blocks import NO_TIMES, BlockRun, compiled
 from isoline.models.detector.categories import DISTANCE, Categories, in_own_units
 from isoline.models.detector.engine import DetectorEngine
+from isoline.models.detector.one_event import LEARN_ONE, SCORE_ONE
 from isoline.models.detector.rules import Rules
 from isoline.models.events.rows import Rows
 from isoline.models.events.times import NO_TIME
@@ -84,14 +85,14 @@ class LevelSetDetector(Estimator, base.AnomalyDetector, options=DetectorOptions)
             engine = self._engine
             if self._fields.vector(x, False) is not engine.plain_row:
                 one_event.load(engine, self._categories, x, False)
-            return compiled.run(engine.address, one_event.SCORE)
+            return compiled.run(engine.address, SCORE_ONE)
 
     def learn_one(self, x: dict[Any, Any]) -> None:
         with self._lock:
             engine = self._engine
             if self._fields.vector(x, True) is not engine.plain_row:
                 one_event.load(engine, self._categories, x, True)
-            if request := compiled.run(engine.address, one_event.LEARN):
+            if request := compiled.run(engine.address, LEARN_ONE):
                 one_event.serve(engine, int(request))
 
     def explain_one(self, x: dict[Any, Any]) -> Explanation:
@@ -190,7 +191,7 @@ class LevelSetDetector(Estimator, base.AnomalyDetector, options=DetectorOptions)
             + model.cycles.nbytes * model.timed
             + model.entries.nbytes
         )
-        return _OBJECT_BYTES + own + sum(part.nbytes for part in (fit, self._categories) if part)  # type: ignore[no-any-return]
+        return _OBJECT_BYTES + own + sum(part.nbytes for part in (fit, self._categories) if part)
 
     def get_state(self) -> State:
         with self._lock:

@@ -13,7 +13,7 @@ from isoline.models.detector.categories import DISTANCE, Categories
 from isoline.models.detector.engine import DetectorEngine
 from isoline.models.events.times import NO_TIME
 
-SCORE, LEARN = ONE_EVENT + layout.LOOK, ONE_EVENT + layout.LEARN
+SCORE_ONE, LEARN_ONE = ONE_EVENT + layout.LOOK, ONE_EVENT + layout.LEARN
 
 
 def load(engine: DetectorEngine, categories: Categories | None, x: Mapping[Any, Any], learn: bool) -> None:
@@ -36,7 +36,7 @@ def serve(engine: DetectorEngine, request: int) -> None:
     if not old.cursor[layout.ROW]:
         new = _bind(engine)
         new.values[:], new.times[:] = old.values, old.times
-        if request := int(compiled.run(engine.address, LEARN)):
+        if request := int(compiled.run(engine.address, LEARN_ONE)):
             serve(engine, request)
 
 

@@ -1,7 +1,8 @@
 """A detector's options, as compiled code needs them. Detectors with the same options can share one."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -46,14 +47,11 @@ class Rules:
         }
         self.record = np.array([tuple(values[name] for name in RULES.names or ())], RULES)
 
-    def apply(self, features: np.ndarray, names: Sequence[Hashable]) -> None:
+    def apply(self, features: np.ndarray, names: Sequence[Any]) -> None:
         """Give each feature its `direction` and `min_change`."""
-        options = self.options
+        options, changes, directions = self.options, self.options.min_change, self.options.direction or {}
         for feature, name in zip(features, names, strict=False):
-            change = (
-                options.min_change.get(name) if isinstance(options.min_change, dict) else options.min_change
-            )  # type: ignore[arg-type]
-            side = (options.direction or {}).get(name)  # type: ignore[call-overload]
+            change, side = changes.get(name) if isinstance(changes, dict) else changes, directions.get(name)
             if name in options.categorical:
                 change, side = None, "up"
             feature["side"] = _SIDES[side]

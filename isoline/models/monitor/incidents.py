@@ -10,7 +10,7 @@ from isoline.models.state import State
 _MAX_CAUSES = 5
 _QUIET = 30  # Events with no alarm that close an incident.
 _WORSE = 0.75  # A jump in urgency, over all of the incident so far, that opens a new one.
-_SETTLING = 10  # Events after a page in which the fault may still be growing.
+_SETTLING = 20  # Events after a page in which the fault may still be growing.
 
 
 def severity(peak_score: float, count: int) -> float:
