@@ -52,7 +52,10 @@ def answers(folder):
 def test_saved_models_answer_as_they_did(folder):
     found = answers(folder)
     for name, expected in json.loads((folder / "answers.json").read_text()).items():
-        assert found[name] == pytest.approx(expected, abs=2e-3)
+        if name == "scores" and folder.name == "v1":  # That detector is migrated: only its verdicts stay.
+            assert [score > 3 for score in found[name]] == [score > 3 for score in expected]
+        else:
+            assert found[name] == pytest.approx(expected, abs=2e-3)
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)

@@ -118,3 +118,16 @@ def test_empty_rows_leave_no_trace_in_the_lags():
     kept = ~np.isnan(X[:, 0])
     with_empty, without = (LevelSetDetector(lags=2).process_many(rows).score for rows in (X, X[kept]))
     assert np.array_equal(with_empty[kept], without)
+
+
+@pytest.mark.parametrize("min_change", [{"amount": 20}, {"amount": "10%"}])
+def test_min_change_is_in_the_datas_units_within_a_category(min_change):
+    shop = np.tile(["cafe", "garage"], 1000)
+    table = pd.DataFrame(
+        {"shop": shop, "amount": np.where(shop == "cafe", 10, 200) + 0.1 * normal(2000, 1)[:, 0]}
+    )
+    detector = LevelSetDetector(categorical=["shop"], min_change=min_change)
+    detector.learn_many(table)
+    probes = [{"shop": "garage", "amount": amount} for amount in (215, 225)]
+    assert [detector.score_one(x) > 3 for x in probes] == [False, True]
+    assert (detector.score_each(pd.DataFrame(probes)) > 3).tolist() == [False, True]

@@ -98,6 +98,7 @@ def record(slot: Any, visit: Any, fallback: float, error: float) -> None:
         return
     slot.visits = min(slot.visits + 1, 100)
     needed, tolerance = min(max(slot.visits - 1, 2), tuning.VISITS_TO_CHANGE), tuning.CYCLE_TOLERANCE * error
+    tolerance /= 4 if visit.doubted else 1  # Else a mild fault would be averaged in.
     gain = max(1 / slot.visits, tuning.CYCLE_GAIN)
     before = slot.shape
     slot.shape, slot.shape_streak = _confirm(

@@ -30,14 +30,14 @@ _ALARM = 3.0  # No score counts for more evidence than this.
 
 
 @internal
-def importance(score: float, gate: float) -> float:
+def importance(score: float, gate: float, deepest: float) -> float:
     """How much more often than a typical event to sample this one: alarms are decided in the tail.
 
     It is flat up to the gate, so that learning does not depend on whether a score was a Fourier estimate.
     """
     if score <= gate:
         return 1.0
-    decades = min(score, tuning.DEEPEST_SCORE) - gate
+    decades = max(min(score, deepest) - gate, 0.0)
     return 10.0 ** (tuning.TAIL_EXPONENT * decades + min(decades, tuning.TAIL_HEAD_START))
 
 
@@ -82,7 +82,7 @@ def learn(stream: Any, rules: Any, score: float, run: float, columns: Floats, en
             return request | ACCEPTED * (change == regime.ACCEPT)
     allowance = tuning.STALE_RATIO * math.pow(10.0, -tuning.SUSPICIOUS_SCORE)
     intake.excess = max(intake.excess + (score > tuning.SUSPICIOUS_SCORE) - allowance, 0.0)
-    weight = importance(score, rules.gate)
+    weight = importance(score, rules.gate, rules.deepest)
     if offer(inbox, entries, columns, weight, rules.seed):
         entries[inbox.waiting - 1, SCORE], entries[inbox.waiting - 1, IMPORTANCE] = np.float32(score), weight
         for k in range(COLUMNS, entries.shape[1]):  # The zeroed bytes take no room when saved.

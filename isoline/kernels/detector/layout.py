@@ -24,6 +24,7 @@ RULES = np.dtype(
     [
         ("seed", "i8"),
         ("gate", "f8"),  # Scores above this are always exact.
+        ("deepest", "f8"),  # Scores above this are all sampled alike.
         ("alarm_score", "f8"),
         ("by_level", "i8"),  # Whether the option `level` decides the alarms.
         ("has_min_change", "i8"),
@@ -83,7 +84,8 @@ class Model(NamedTuple):
 class Task(NamedTuple):
     """Rows `starts[k]` to `starts[k + 1]` are for the model at address `models[k]`.
 
-    `times` are local seconds. They, `bands`, `shapes` and `notes` may have no rows. A note describes an
+    `times` are local seconds. They, `bands`, `shapes` and `notes` may have no rows. So may `least_changes`,
+    which are `min_change` for each value, where its units differ from row to row. A note describes an
     alarm: its row, the features' expected values and surprises, the level set's columns, and the values.
     """
 
@@ -91,6 +93,7 @@ class Task(NamedTuple):
     starts: Integers
     cursor: Integers
     values: Floats
+    least_changes: Floats
     times: Floats
     answers: Floats
     flags: NDArray[np.int8]
@@ -107,7 +110,7 @@ _RECORDS = (np.zeros(1, kind) for kind in (STREAM, RULES, FEATURE, SIGHT, CYCLES
 MODEL = HandleKind(Model._make([*_RECORDS, False, _ROW, _ROW, _TABLE, NO_LEVEL_SET]))
 TASK = HandleKind(
     Task(
-        *(_PLACES, _PLACES, _PLACES, _TABLE, _ROW, _TABLE, np.zeros(0, np.int8), np.zeros((0, 0, 0))),
+        *(_PLACES, _PLACES, _PLACES, _TABLE, _TABLE, _ROW, _TABLE, np.zeros(0, np.int8), np.zeros((0, 0, 0))),
         *(_TABLE, _TABLE, _ROW.astype(np.float32), _TABLE.astype(np.float32), _ROW),
     )
 )

@@ -75,6 +75,8 @@ def _enter(model: Model, action: int) -> None:
 def _step(model: Model, task: Task, i: int, mode: int) -> int:
     verdict, row, action = model.stream[0].verdict, task.values[i], mode & 3
     time = task.times[i] if len(task.times) else math.nan
+    for j in range(len(row) * (len(task.least_changes) > 0)):
+        model.features[j].least_change, model.features[j].least_share = task.least_changes[i, j], 0.0
     is_known = False
     if mode & ONE_EVENT:
         is_known = repeats(row, model.last) and (time == verdict.time or not len(task.times))

@@ -24,6 +24,7 @@ from isoline.kernels.detector.layout import (
 )
 from isoline.models.core.engine import SCRATCH, VECTORS
 from isoline.models.detector import causes
+from isoline.models.detector.categories import in_spreads
 from isoline.models.detector.engine import DetectorEngine
 from isoline.models.events.rows import Rows
 from isoline.models.options import MAX_FEATURES
@@ -51,6 +52,7 @@ def new_task(
     bands: bool,
     shapes: bool,
     notes: Floats,
+    least_changes: Floats,
 ) -> Handle[Task]:
     """Raises `ValueError` unless `starts` cuts the rows into a part for each model."""
     (size, count), starts = values.shape, np.array(starts, np.int64)
@@ -68,6 +70,7 @@ def new_task(
         starts=starts,
         cursor=np.zeros(3, np.int64),
         values=values,
+        least_changes=least_changes.reshape(len(least_changes) and size, count),
         times=times.reshape(len(times) and size),
         answers=np.empty((2, size)),
         flags=np.empty(size, np.int8),
@@ -83,6 +86,12 @@ def new_task(
 
 def note_room(engine: DetectorEngine, notes: int) -> Floats:
     return np.empty((notes, 1 + len(engine.sources) * (3 + engine.stride)))
+
+
+def least_changes(engine: DetectorEngine, measured: Floats | None) -> Floats:
+    if measured is None or not engine.rules.options.min_change:
+        return np.zeros(0)
+    return in_spreads(*engine.rules.least_changes(engine.sources), measured)
 
 
 class BlockRun:
@@ -108,7 +117,14 @@ class BlockRun:
         notes = note_room(engines[0], min(len(self._values), _NOTES_AT_A_TIME) * explain)
         addresses = [handle.address for handle in handles]
         handle = new_task(
-            addresses, self._starts, self._values, times, bands=bands, shapes=shapes, notes=notes
+            addresses,
+            self._starts,
+            self._values,
+            times,
+            bands=bands,
+            shapes=shapes,
+            notes=notes,
+            least_changes=least_changes(engines[0], self.measured),
         )
         task = handle.parts
         while True:

@@ -105,3 +105,10 @@ def in_own_units(distances: Floats, measured: Floats) -> Floats:
     # A negative spread marks a value of a new category, whose distance was drawn in.
     drawn_in = np.sinh(np.clip(distances, -300, 300))
     return measured[LEVEL] + np.where(measured[SPREAD] < 0, -drawn_in, distances) * measured[SPREAD]
+
+
+def in_spreads(amounts: list[float], shares: list[float], measured: Floats) -> Floats:
+    """`min_change` for each place that was measured."""
+    least = np.maximum(amounts, np.multiply(shares, np.abs(measured[LEVEL])))
+    least /= np.maximum(np.abs(measured[SPREAD]), 1e-30)
+    return np.where(measured[SPREAD] < 0, np.arcsinh(least), least)

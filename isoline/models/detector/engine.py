@@ -144,11 +144,11 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
 
     def get_state(self) -> State:
         model = self.model
-        stream = model.stream.copy()
-        stream["verdict"] = 0
+        stream, features = model.stream.copy(), model.features.copy()
+        stream["verdict"] = features["least_change"] = features["least_share"] = 0
         return self._state() | {
             "stream": records_to_save(stream),
-            "each_feature": records_to_save(model.features),
+            "each_feature": records_to_save(features),
             "slots": records_to_save(model.cycles["slots"]) if model.timed else None,
             "lagged": np.where(np.arange(len(model.columns)) % self.stride < 2, 0.0, model.columns),
         }
@@ -201,7 +201,7 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
         state = model.stream["intake"]
         if state["trusting"]:
             state["trusting"] = state["evidence"] = 0
-        # A young model soon fills its inbox. An old one, of which a fleet has many, takes room as it needs it.
+        # A young model soon fills its inbox. An old one, as in a fleet, takes room only as it needs it.
         inbox = self.inbox
         rows = inbox["refit_at"] - inbox["seen"] + 1 if inbox["seen"] < _YOUNG else _ROOM
         entries = np.empty((max(min(rows, self._most_waiting()), 1), model.entries.shape[1]))

@@ -41,6 +41,8 @@ def migrate(state: State, engine: DetectorEngine, categories: Categories | None)
         times, shapes = _season(state["features"]["context"]) if fields.seasonal else (NO_TIMES, 0.0)
         order = np.resize(order, len(times) or len(order))
         stream = numbers[order, :, 0] + shapes
+        for column in () if fields.seasonal else stream.T:
+            _even_out_total(column, index[order])
         if categories:
             tags = _tags(values[:, :first])
             stream = categories.measure(stream, tags[order], True)[DISTANCE]
@@ -49,9 +51,11 @@ def migrate(state: State, engine: DetectorEngine, categories: Categories | None)
             [engine], np.array([0, len(stream)]), Rows((), stream), np.ascontiguousarray(stream), None
         )
         replay.run(times, LEARN, explain=False, bands=False, shapes=False)
-    # With a season or categories, the old columns are in other terms, and the replayed rows stand for them.
+    # With a season, categories or a total, the old rows are in other terms: the replayed ones stand for them.
     entries = None
-    if len(values) and not (fields.seasonal or categories):
+    if len(values) and not (
+        fields.seasonal or categories or engine.model.features["total"]["is_total"].any()
+    ):
         pairs = np.stack([numbers - engine.model.features["normal"]["origin"][:, None], gaps], axis=-1)
         entries = np.zeros((len(values), COLUMNS + pairs[0].size))
         entries[:, INDEX], entries[:, WEIGHT], entries[:, IMPORTANCE] = index, weights, importance
@@ -83,6 +87,17 @@ def _old_rows(state: State, width: int) -> tuple[Floats, ...]:
     ]
     order = np.argsort(columns[0], kind="stable")
     return tuple(column[order] for column in columns)
+
+
+def _even_out_total(values: Floats, index: Floats) -> None:
+    """If the values are a running total's, make them rise as they would from one event to the next."""
+    present = np.flatnonzero(values == values)
+    rises, steps = np.diff(values[present]), np.diff(index[present])
+    if len(rises) and (rises >= 0).mean() > 0.99 and rises.any():
+        rates = np.maximum(rises / steps, 0.0)
+        # An average over more steps varies less.
+        rates = np.maximum(rates.mean() + (rates - rates.mean()) * np.sqrt(steps), 0.0)
+        values[present[:-1]] = values[present[-1]] - rates[::-1].cumsum()[::-1]
 
 
 def _padded(table: Floats, width: int) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from isoline.kernels.detector import layout
 from isoline.kernels.detector.stream import ONE_EVENT
-from isoline.models.detector.blocks import compiled, new_task, note_room
+from isoline.models.detector.blocks import compiled, least_changes, new_task, note_room
 from isoline.models.detector.categories import DISTANCE, Categories
 from isoline.models.detector.engine import DetectorEngine
 from isoline.models.events.times import NO_TIME
@@ -24,9 +24,10 @@ def load(engine: DetectorEngine, categories: Categories | None, x: Mapping[Any, 
     if fields.time is not None:
         task.times[0] = math.nan if time == NO_TIME else time / 1e6
     if categories:
-        task.values[:] = categories.measure(
-            fields.buffer[None], categories.tags_of(fields.categories(x)), learn
-        )[DISTANCE]
+        measured = categories.measure(fields.buffer[None], categories.tags_of(fields.categories(x)), learn)
+        task.values[:] = measured[DISTANCE]
+        if len(task.least_changes):
+            task.least_changes[:] = least_changes(engine, measured)
 
 
 def serve(engine: DetectorEngine, request: int) -> None:
@@ -35,7 +36,7 @@ def serve(engine: DetectorEngine, request: int) -> None:
     engine.serve(request)
     if not old.cursor[layout.ROW]:
         new = _bind(engine)
-        new.values[:], new.times[:] = old.values, old.times
+        new.values[:], new.times[:], new.least_changes[:] = old.values, old.times, old.least_changes
         if request := int(compiled.run(engine.address, LEARN_ONE)):
             serve(engine, request)
 
@@ -47,7 +48,10 @@ def _bind(engine: DetectorEngine) -> layout.Task:
     model, buffer = engine.handle, fields.buffer
     row = np.empty((1, len(engine.sources))) if fields.categorical else buffer[None]
     times, notes = np.zeros(int(timed)), note_room(engine, 0)
-    task = new_task([model.address], np.arange(2), row, times, bands=False, shapes=False, notes=notes)
+    least = np.zeros((1 if fields.categorical and engine.rules.options.min_change else 0, row.shape[1]))
+    task = new_task(
+        [model.address], np.arange(2), row, times, bands=False, shapes=False, notes=notes, least_changes=least
+    )
     plain_row = None if timed or fields.categorical else buffer
     engine.event, engine.address, engine.plain_row = (task, model, buffer), task.address, plain_row
     return task.parts

@@ -35,13 +35,17 @@ class Rules:
         values = {
             "seed": options.seed,
             "gate": self.gate,
+            # Up to 0.01 the model does not depend on the rate. Above, the deep tail would waste rows.
+            "deepest": tuning.DEEPEST_SCORE
+            if options.alarm_rate <= 0.01
+            else 0.3 - math.log10(options.alarm_rate),
             "alarm_score": -math.log10(options.alarm_rate),
             "by_level": options.level is not None,
             "has_lags": options.lags > 0,
             "has_min_change": bool(options.min_change),
             "accept_events": _ENDLESS if isinstance(patience, str) else patience or math.inf,
             "accept_seconds": seconds_in(patience) if isinstance(patience, str) else math.inf,
-            "warp_gain": 1 / (options.half_life or tuning.WARP_HALF_LIFE),
+            "warp_gain": 1 / min(options.half_life or math.inf, tuning.WARP_HALF_LIFE),
             "forecasters": sum(1 << k for k in _forecasters(options, season)),
             "first_cycle": 0.0 if season is None else cycles.PERIODS[season],
         }
@@ -49,14 +53,19 @@ class Rules:
 
     def apply(self, features: np.ndarray, names: Sequence[Any]) -> None:
         """Give each feature its `direction` and `min_change`."""
-        options, changes, directions = self.options, self.options.min_change, self.options.direction or {}
-        for feature, name in zip(features, names, strict=False):
-            change, side = changes.get(name) if isinstance(changes, dict) else changes, directions.get(name)
-            if name in options.categorical:
-                change, side = None, "up"
-            feature["side"] = _SIDES[side]
-            feature["least_share"] = float(change[:-1]) / 100 if isinstance(change, str) else 0.0
-            feature["least_change"] = change if isinstance(change, float) else 0.0
+        directions = (self.options.direction or {}) | dict.fromkeys(self.options.categorical, "up")
+        features["side"] = [_SIDES[directions.get(name)] for name in names[: len(features)]]
+        features["least_change"], features["least_share"] = self.least_changes(names[: len(features)])
+
+    def least_changes(self, names: Sequence[Any]) -> tuple[list[float], list[float]]:
+        """Each feature's `min_change` as an amount, and as a share of the expected value."""
+        given, categorical = self.options.min_change, self.options.categorical
+        changes = [
+            given.get(name) if isinstance(given, dict) else name not in categorical and given
+            for name in names
+        ]
+        amounts = [change if isinstance(change, float) else 0.0 for change in changes]
+        return amounts, [float(change[:-1]) / 100 if isinstance(change, str) else 0.0 for change in changes]
 
 
 def _forecasters(options: DetectorOptions, season: int | None) -> Sequence[int]:
