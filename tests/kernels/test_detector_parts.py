@@ -97,7 +97,7 @@ def _tails(record, blocks, values, probes):
             shared.count += 1
             warp.close_block(own, shared.count)
     warp.fit_blocks(shared)
-    warp.fit(own, shared.count, 1e-9, 0.0)
+    warp.fit(own, shared.count, 1e-9, 0.0, False)
     return np.array([warp.surprise(own, shared, probe - own.centre) for probe in probes])
 
 

@@ -242,3 +242,15 @@ def test_the_band_holds_normal_values_and_an_alarm_leaves_it():
     assert result.cycles[-1000:, 0] == pytest.approx(
         40 * np.sin(np.arange(20 * DAY) * 2 * np.pi / DAY)[-1000:], abs=4
     )
+
+
+def test_an_idle_features_small_blips_stop_paging_but_a_glitch_does_not_blind_it():
+    rng = np.random.default_rng(0)
+    errors = rng.uniform(1, 2, 30_000) * (rng.random(30_000) < 0.001)
+    errors[6000::6000] = 400
+    late = {page for page in pages(errors, "1min") if page >= 12_000}
+    assert late >= {12_000, 18_000, 24_000}
+    assert len(late) < np.count_nonzero(errors[12_000:]) / 2
+    idle = np.zeros(3000)
+    idle[500], idle[2500] = 1e30, 5
+    assert pages(idle) == [500, 2500]

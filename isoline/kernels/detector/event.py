@@ -111,7 +111,7 @@ def learn(model: Model, time: float) -> tuple[int, bool]:
                 stream.inbox.refit_at = min(stream.inbox.refit_at, stream.inbox.seen + stream.crowd)
             if stream.crowd > 1 and rest.is_due(own):
                 rest.begin(own)
-            run = max(run, own.regime.run * sight.suspect)
+            run = max(run, own.regime.run * (sight.suspect and not own.regime.calm))
             moved |= outcome == learning.MOVED or (outcome == learning.BEGAN and sight.ready != 0)
             request |= intake.BEGAN * (outcome == learning.BEGAN)
     stream.inbox.seen += 1

@@ -99,7 +99,9 @@ def _patience(feature: Any, sight: Any, rules: Any) -> float:
     if not sight.suspect:
         return math.inf
     events = regime.patience(rules.accept_events, feature.seen - feature.regime.run)
-    is_flat = feature.normal.habit > 4 and views.repeats(feature.smoothers, sight.reading) >= 8
+    is_flat = (
+        feature.normal.habit > tuning.FLAT_HABIT and views.repeats(feature.smoothers, sight.reading) >= 8
+    )
     is_trivial = is_flat and 0 < abs(sight.reading - sight.slow) < tuning.TRIVIAL_STEP * abs(sight.slow)
     return min(events, 8.0) if is_trivial and events < math.inf else events
 

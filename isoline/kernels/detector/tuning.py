@@ -44,6 +44,9 @@ SPREAD_FLOOR = 0.35  # In standard deviations. A bounded reading has no tail, ye
 WANDER_FLOOR = 1.4  # A view that has crossed its range only a few times has not shown all of it.
 SMOOTHED_CROSSINGS = 4.0  # A smoothed view crosses its range at most this often in each of its spans.
 FARTHEST = 30.0  # In standard deviations. No peak counts as higher, so that no glitch can blind.
+FARTHEST_BLIPS = 300.0  # The same for a flat feature, in its fourth highest peak.
+YOUNG_BLOCKS = 128.0  # Until then, a flat feature may just not have shown its other values yet.
+FLAT_HABIT = 4.0  # A feature whose values have usually come so many times in a row is flat.
 ECHO = 0.1  # A spike one way pulls the forecast along, and so shows a little the other way too.
 NEW_CYCLE_FADE = 0.125  # The weight left to the tails when a cycle has first proved itself.
 CERTAINTY = 2.0  # A tail from k peaks is a power law of this many times k: cautious while k is small.
@@ -71,7 +74,7 @@ NOISIER = 3.0  # In standard deviations. A new normal this much noisier than the
 
 # Paging
 PAGE_SURPRISE = 13.5  # The surprise that pages at an alarm rate of 0.001.
-DECADE_FACTOR = 1.8  # Each tenfold fall in the alarm rate asks for this many times the surprise.
+DECADE_FACTOR = 2.1  # Each tenfold fall in the alarm rate asks for this many times the surprise.
 YOUTH = 0.08  # A long stream has had more chances to surprise, so its bar rises slowly.
 FORGIVEN_EPISODES = 16.0  # So many past incidents do not count toward "routine".
 FORGIVENESS_SPAN = 30_000.0  # Events. In a longer stream, the counts speak for themselves.
@@ -83,7 +86,7 @@ BLAMED_ALONE = 10.0  # A feature this surprising is the cause of an alarm, whate
 
 # Rest
 REST_FROM = 1024.0  # By then the tails are known well enough to be learned from a share of the events.
-RESTING_EVENTS, WAKING_EVENTS = 736.0, 32.0
+RESTING_EVENTS, WAKING_EVENTS = 480.0, 32.0
 REST_GATE = 5.0  # A surprise. Below it, no view can matter.
 STIR = 24.0  # Each event past a gate shortens the rest by this many, so a changing feature is soon awake.
 
@@ -97,7 +100,7 @@ RARE = 16.0  # A category is rare when it is this many times less frequent than 
 NU = 0.9  # Nearly all rows are support vectors, so f follows the density far down its tail.
 HALF_LIFE = 100_000.0  # Enough events to resolve a rate of 0.0001.
 REFIT_GROWTH = 0.5  # Refit each time the history has grown by this share.
-LATE_GROWTH = 0.8  # Once the reservoir of many columns is full, a refit costs more and changes less.
+LATE_GROWTH = 0.8  # Later, a refit of many columns costs more and changes less.
 LONE_SAMPLE = 0.25  # Of the reservoir. With less, the rate of one column strays by a third.
 EARLY_GROWTH = 1.5  # With one column, refits are most of a young model's cost, and the views do the paging.
 LEAST_HISTORY = 1000.0  # Events. Fading never leaves less.

@@ -81,7 +81,13 @@ def fit_warps(feature: Any, rules: Any) -> None:
         crossings = events * min(wander, views.gain(view) * tuning.SMOOTHED_CROSSINGS)
         floor = tuning.SPREAD_FLOOR + tuning.WANDER_FLOOR / math.sqrt(1 + crossings / 16)
         least = max(floor * math.sqrt(warps[view].variance), rounding, feature.total.resolution)
-        warp.fit(warps[view], blocks.count, least, tuning.ECHO * (view != VALUE))
+        warp.fit(
+            warps[view],
+            blocks.count,
+            least,
+            tuning.ECHO * (view != VALUE),
+            feature.normal.habit > tuning.FLAT_HABIT,
+        )
 
 
 @internal

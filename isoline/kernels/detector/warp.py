@@ -132,23 +132,44 @@ def fit_blocks(blocks: Any) -> None:
 
 
 @subroutine
-def fit(warp: Any, count: float, least_scale: float, echo: float) -> None:
+def fit(warp: Any, count: float, least_scale: float, echo: float, is_flat: bool) -> None:
     """Set the centre, and each side's edge and scale. A side has at least `echo` of the other's scale."""
     size, warp.centre = tail_size(count), warp.mean
     for side, centre in ((warp.sides[UP], warp.mean), (warp.sides[DOWN], -warp.mean)):
-        for k in range(KEPT * (warp.variance > 0)):
-            side.peaks[k] = min(side.peaks[k], centre + tuning.FARTHEST * math.sqrt(warp.variance))
-        edge, excess = max(_quantile(side, size), centre), 0.0
+        farthest = centre + tuning.FARTHEST * math.sqrt(warp.variance)
+        if is_flat and count > tuning.YOUNG_BLOCKS:
+            # Its variance says nothing, so it goes by the blips that have recurred.
+            farthest = max(farthest, centre + tuning.FARTHEST_BLIPS * (_recurring(side) - centre))
+        elif warp.variance > 0:
+            for k in range(KEPT):
+                side.peaks[k] = min(side.peaks[k], farthest)
+        else:
+            farthest = math.inf
+        edge, excess = min(max(_quantile(side, size), centre), farthest), 0.0
         for k in range(KEPT):
-            excess += side.weights[k] * max(side.peaks[k] - edge, 0.0) if side.weights[k] else 0.0
+            excess += (
+                side.weights[k] * max(min(side.peaks[k], farthest) - edge, 0.0) if side.weights[k] else 0.0
+            )
         # An exponential tail halves in ln 2 scales.
-        half, quarter = max(_quantile(side, size / 2) - edge, 0.0), max(_quantile(side, size / 4) - edge, 0.0)
+        half = max(min(_quantile(side, size / 2), farthest) - edge, 0.0)
+        quarter = max(min(_quantile(side, size / 4), farthest) - edge, 0.0)
         robust = (half / math.log(2) + quarter / math.log(4)) / 2
         side.scale = max(robust + tuning.MEAN_EXCESS * (excess / size - robust), least_scale)
         side.edge = max(edge - centre, least_scale / 10)
     up, down = warp.sides[UP], warp.sides[DOWN]
     up.scale, down.scale = max(up.scale, echo * down.scale), max(down.scale, echo * up.scale)
     warp.width = max((up.edge + down.edge) / 2, math.sqrt(warp.variance), least_scale)
+
+
+@internal
+def _recurring(side: Any) -> float:
+    """The highest value that more peaks have reached than one fault gives."""
+    above = 0.0
+    for k in range(KEPT):
+        above += side.weights[k]
+        if above > 3:
+            return np.float64(side.peaks[k])
+    return -math.inf
 
 
 @subroutine

@@ -271,6 +271,6 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
         interval = tuning.REFIT_GROWTH * history
         if self._has_one_column():
             interval = max(interval, min(tuning.EARLY_GROWTH * history, _YOUNG / 2))
-        elif history > self._capacity():
+        elif history > 2 * _YOUNG:
             interval = tuning.LATE_GROWTH * history
         return max(math.ceil(min(interval, self._half_life / 2.5) * (0.75 + phase / 2)), 16)
