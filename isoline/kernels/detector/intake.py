@@ -25,7 +25,6 @@ INTAKE = np.dtype(
     ]
 )
 _MOST_EVIDENCE = 12.0
-_STEEP = 4.0
 _ALARM = 3.0  # No score counts for more evidence than this.
 
 
@@ -45,13 +44,14 @@ def importance(score: float, gate: float, deepest: float) -> float:
 def urgency(stream: Any, score: float) -> float:
     """One event far outside the level set is urgent, and so are a few in a row that are just outside.
 
-    A lone feature's views already judge each event, so there it takes a few. Past _STEEP, urgency grows as
-    slowly as a feature's.
+    A lone feature's views already judge each event, so there it takes a few. Past the usual bar, urgency
+    grows as a logarithm, as a feature's does.
     """
     if score <= tuning.SUSPICIOUS_SCORE or stream.intake.trusting:
         return 0.0
     evidence = stream.intake.evidence + (score if stream.crowd > 1 else min(score, _ALARM))
-    return min(score, evidence - tuning.GROSS_DECADES, _STEEP + math.log(score))
+    plain = min(score, evidence - tuning.GROSS_DECADES)
+    return plain if plain <= _ALARM else _ALARM + math.log1p(2 * (plain - _ALARM)) / 2
 
 
 @internal

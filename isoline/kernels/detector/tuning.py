@@ -74,7 +74,7 @@ NOISIER = 3.0  # In standard deviations. A new normal this much noisier than the
 
 # Paging
 PAGE_SURPRISE = 13.5  # The surprise that pages at an alarm rate of 0.001.
-DECADE_FACTOR = 2.1  # Each tenfold fall in the alarm rate asks for this many times the surprise.
+DECADE_FACTOR = 1.9  # Each tenfold fall in the alarm rate asks for this many times the surprise.
 YOUTH = 0.08  # A long stream has had more chances to surprise, so its bar rises slowly.
 FORGIVEN_EPISODES = 16.0  # So many past incidents do not count toward "routine".
 FORGIVENESS_SPAN = 30_000.0  # Events. In a longer stream, the counts speak for themselves.
