@@ -158,13 +158,17 @@ def test_scan_takes_several_keys_and_stops_where_one_is_missing():
     }
 
 
-def test_compiling_is_announced_once_and_only_when_it_happens(capsys):
+def test_compiling_is_announced_once_and_only_when_it_happens(capsys, monkeypatch):
+    notices = CompileNotice(), CompileNotice()
+    monkeypatch.setattr(CompileNotice, "is_shown", True)  # Silences the one that an earlier command left.
+    for notice in notices:
+        notice.is_shown = False
     first, second = numba.njit(lambda x: x + 1), numba.njit(lambda x: x + 2)
-    with numba.core.event.install_listener("numba:compile", CompileNotice()):
+    with numba.core.event.install_listener("numba:compile", notices[0]):
         capsys.readouterr()
         first(1), second(1)
     assert capsys.readouterr().err == NOTICE + "\n"
-    with numba.core.event.install_listener("numba:compile", CompileNotice()):
+    with numba.core.event.install_listener("numba:compile", notices[1]):
         first(2)
     assert capsys.readouterr().err == ""
 
