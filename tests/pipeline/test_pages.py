@@ -37,7 +37,7 @@ def test_every_setting_is_documented():
     schema = Job.model_json_schema()
     sections = [
         schema["$defs"][name]
-        for name in ("Source", "Output", "Drift", "DetectorOptions", "ClassifierOptions")
+        for name in ("Source", "OutputSection", "Drift", "DetectorOptions", "ClassifierOptions")
     ]
     assert not undocumented(
         [name for section in (schema, *sections) for name in section["properties"]], JOB_PAGE

@@ -23,9 +23,12 @@ def by_event(scores):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
 def test_shuffled_files_score_as_a_loop_over_each_key_would(tmp_path, name):
-    expected, detectors = {}, {"007": LevelSetDetector(), "7": LevelSetDetector()}
+    expected, detectors = {}, {key: LevelSetDetector(time="time") for key in ("007", "7")}
     for i, event in enumerate(EVENTS):
-        detector, x = detectors[event["machine"]], {name: event[name] for name in ("temp", "flow rate")}
+        detector, x = (
+            detectors[event["machine"]],
+            {name: event[name] for name in ("time", "temp", "flow rate")},
+        )
         expected[event["machine"], i // 2 + 1] = detector.score_one(x)
         detector.learn_one(x)
     shuffled = [EVENTS[i] for i in np.random.default_rng(0).permutation(len(EVENTS))]
