@@ -140,7 +140,7 @@ class BlockRun:
                 engine.prepare(len(times) > 0)
                 if len(engine.sources) != self._values.shape[1] or engine.stride != engines[0].stride:
                     raise RuntimeError("this detector's features changed while it was in use")
-            elif engine.serve(request) and engine.fit:
+            elif request != stream.NOTES_FULL and engine.serve(request) and engine.fit:
                 self.fits.append((max(int(task.cursor[ROW]) - 1, int(self._starts[key])), engine.fit.report))
             handles[key] = engine.handle
             task.models[key] = handles[key].address
