@@ -106,6 +106,8 @@ class Layout:
             fields[name] = merged(fields[name], cells) if name in fields else cells
             if unit.get(name) is None:
                 unit[name] = (units or {}).get(raw) if chunk.typed else ""
+        if self.spec.time:  # So that a row with no time is rejected here, whatever rows it came with.
+            fields.setdefault(self.spec.time, pa.nulls(fields.size, pa.string()))
         order = dict.fromkeys([*self.named, *self.numeric, *fields])
         typed = {name: self._typed(name, fields, unit[name]) for name in order if name in fields}
         source = pa.DictionaryArray.from_arrays(np.zeros(fields.size, np.int32), [chunk.source])
