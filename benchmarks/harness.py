@@ -19,13 +19,15 @@ def at_least(case: str, ratio: float, target: float) -> Row:
     return Row(case, f"{ratio:.1f}×", f"{target}×", ratio >= target)
 
 
-def median_seconds(run: Callable[[], object], repeats: int = 3) -> float:
-    """The median wall time of `run`. Call it once beforehand if it compiles."""
+def median_seconds(
+    run: Callable[[], object], repeats: int = 3, clock: Callable[[], float] = time.process_time
+) -> float:
+    """The median time of `run`. Call it once beforehand if it compiles."""
     seconds = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         run()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     return statistics.median(seconds)
 
 

@@ -73,7 +73,7 @@ def _events_a_second(folder: Path, path: Path, count: int, repeats: int = 3, **m
         with _watching(folder, path, "--until-end", **more):
             pass
 
-    return count / median_seconds(run, repeats)
+    return count / median_seconds(run, repeats, time.perf_counter)
 
 
 def _throughput(folder: Path, count: int) -> Iterator[Row]:
