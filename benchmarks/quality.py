@@ -138,7 +138,7 @@ def _pooled_f1(valves: list[tuple[np.ndarray, np.ndarray]]) -> Row:
 
 def _taxi(folder: Path) -> Row:
     job = yaml.safe_load((Path(__file__).parents[1] / "configs/nyc-taxi.yaml").read_text())
-    records = StreamMonitor(time=job["time"], detector=job["detector"]).process(
+    records = StreamMonitor(time=job["time"], detector=job.get("detector", {})).process(
         pd.read_csv(folder / "nyc_taxi.csv")
     )
     spans = [pd.to_datetime([r["start"], r["end"]]) for r in records.incidents if r["status"] == "closed"]
