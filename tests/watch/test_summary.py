@@ -5,7 +5,8 @@ import pytest
 
 from isoline.pipeline.beam.run import run_job
 from isoline.pipeline.job.loading import make_job
-from tests.watch.helpers import append, lines_of, records, watch_to_end
+from tests.models.streams import machine_events
+from tests.watch.helpers import append, lines_of, records, settings, watch_to_end
 
 JOB = {"source": {"path": "events.jsonl"}, "key": "card", "label": "fraud", "output": {"scores": True}}
 either_way = pytest.mark.parametrize("run", [watch_to_end, lambda job: run_job(make_job(job))])
@@ -36,3 +37,13 @@ def test_a_healthy_run_has_no_such_note_and_a_mostly_rejected_one_has(run):
     assert not run(JOB)["notes"]
     append("events.jsonl", [b"{broken\n"] * 801)
     assert "801 of 1,601 rows were rejected" in run(JOB)["notes"][0]
+
+
+def test_a_row_with_no_time_counts_alike_alone_and_among_others(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = [*lines_of(machine_events(rows=20)), b"{}"]
+    for part in lines[:-1], lines[-1:]:
+        append("events.jsonl", part)
+        apart = watch_to_end(settings(path="events.jsonl"))
+    together = watch_to_end(settings("together", path="events.jsonl"))
+    assert (apart["rows_rejected"], apart["missing_cells"]) == (1, together["missing_cells"])

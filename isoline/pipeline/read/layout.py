@@ -109,7 +109,7 @@ class Layout:
         if self.spec.time:  # So that a row with no time is rejected here, whatever rows it came with.
             fields.setdefault(self.spec.time, pa.nulls(fields.size, pa.string()))
         order = dict.fromkeys([*self.named, *self.numeric, *fields])
-        typed = {name: self._typed(name, fields, unit[name]) for name in order if name in fields}
+        typed = {name: self._typed(name, fields, unit.get(name)) for name in order if name in fields}
         source = pa.DictionaryArray.from_arrays(np.zeros(fields.size, np.int32), [chunk.source])
         fields |= (place := {SOURCE: source, ROW: pa.array(chunk.rows)})
         batch = pa.record_batch({name: cells for name, cells in typed.items() if cells is not None} | place)
