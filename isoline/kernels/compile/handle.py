@@ -43,8 +43,8 @@ class Handle(Generic[Parts]):
 
 def _words_of(kind: Any) -> int:
     """An array takes five words, and two for each dimension."""
-    if isinstance(kind, numba.types.BaseTuple):
-        return sum(map(_words_of, kind.types))  # type: ignore[attr-defined]
+    if members := getattr(kind, "types", None):  # A tuple.
+        return sum(_words_of(member) for member in members)
     return 5 + 2 * kind.ndim if isinstance(kind, numba.types.Array) else 1
 
 
