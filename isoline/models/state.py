@@ -5,9 +5,11 @@ the length of a JSON header (uint32), the header, and the arrays' bytes. Integer
 """
 
 import struct
+import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -20,10 +22,22 @@ State = dict[str, Any]
 _MAGIC = b"ISOL"
 _PREFIX = struct.Struct("<4sHI")
 _LENGTH = struct.Struct("<I")
+_SCALARS = frozenset({int, float, bool, str, type(None)})
 _SIGNS_OF_DAMAGE = (
     *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError),
     *(MemoryError, struct.error, zstandard.ZstdError),
 )
+
+
+class _Codecs(threading.local):
+    """Setting one up takes longer than using it on a small model."""
+
+    def __init__(self) -> None:
+        # Learned numbers are close to noise: level 1 takes twice as long, and saves only 2% more.
+        self.compressor, self.decompressor = zstandard.ZstdCompressor(-1), zstandard.ZstdDecompressor()
+
+
+_CODECS = _Codecs()
 
 
 class StateError(ValueError):
@@ -47,17 +61,18 @@ def pack(kind: str, state: State) -> bytes:
     blobs: list[bytes] = []
     content = {"kind": kind, "state": _without_arrays(state, [], arrays, blobs), "arrays": arrays}
     header = orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
-    body = zstandard.compress(b"".join([_LENGTH.pack(len(header)), header, *blobs]), 1)
+    body = _CODECS.compressor.compress(b"".join([_LENGTH.pack(len(header)), header, *blobs]))
     return _PREFIX.pack(_MAGIC, FORMAT_VERSION, zlib.crc32(body)) + body
 
 
 def _without_arrays(tree: State, path: list[str], arrays: list[Any], blobs: list[bytes]) -> State:
     plain = {}
     for name, value in tree.items():
-        if isinstance(value, np.ndarray):
+        if type(value) in _SCALARS:
+            plain[name] = value
+        elif isinstance(value, np.ndarray):
             arrays.append(([*path, name], value.dtype.str, value.shape))
-            # Grouping the n-th bytes of all items lets exponents and high bytes compress.
-            blobs.append(value.ravel().view(np.uint8).reshape(-1, value.itemsize).T.tobytes())
+            blobs.append(_by_item(value.ravel()).tobytes("F"))
         elif isinstance(value, bytes):
             arrays.append(([*path, name], "bytes", (len(value),)))
             blobs.append(value)
@@ -66,6 +81,11 @@ def _without_arrays(tree: State, path: list[str], arrays: list[Any], blobs: list
         else:
             plain[name] = value
     return plain
+
+
+def _by_item(array: np.ndarray) -> np.ndarray:
+    """A view with a row of bytes for each item. Saved by column, exponents and high bytes compress."""
+    return np.ndarray((array.size, array.itemsize), np.uint8, array)
 
 
 @reading_state()
@@ -85,13 +105,19 @@ def unpack(kind: str, data: bytes) -> State:
             tree[name] = body[offset : offset + shape[0]]
             offset += shape[0]
         else:
-            if np.dtype(dtype).hasobject or not isinstance(dtype, str):
-                raise ValueError("an array holds objects")
-            tree[name] = array = np.empty(shape, dtype)
-            planes = np.frombuffer(body, np.uint8, array.nbytes, offset).reshape(array.itemsize, -1)
-            array.reshape(-1).view(np.uint8).reshape(-1, array.itemsize)[:] = planes.T
+            tree[name] = array = np.empty(shape, _plain_type(dtype))
+            if array.size:
+                items = _by_item(array)
+                items[:] = np.ndarray(items.shape, np.uint8, body, offset, None, "F")
             offset += array.nbytes
     return state
+
+
+@lru_cache(maxsize=64)
+def _plain_type(name: str) -> np.dtype:
+    if not isinstance(name, str) or np.dtype(name).hasobject:
+        raise ValueError("an array holds objects")
+    return np.dtype(name)
 
 
 def saved_array(saved: np.ndarray, like: np.ndarray) -> np.ndarray:
@@ -102,8 +128,8 @@ def saved_array(saved: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 
 def records_to_save(records: np.ndarray) -> np.ndarray:
-    """A copy of a structured array, as plain bytes for each record."""
-    return records.copy().view(f"V{records.itemsize}")
+    """A copy of a structured array, as plain bytes for each record. Those also copy far faster."""
+    return records.view(f"V{records.itemsize}").copy()
 
 
 def saved_records(saved: np.ndarray, like: np.ndarray) -> np.ndarray:
@@ -125,7 +151,7 @@ def _checked_body(data: bytes) -> bytes:
     body = data[_PREFIX.size :]
     if version < 1 or zlib.crc32(body) != checksum:
         raise StateError("this saved state is damaged or cut short: its checksum does not match")
-    return zstandard.decompress(body)
+    return _CODECS.decompressor.decompress(body)
 
 
 class Saveable:
