@@ -68,6 +68,14 @@ def test_a_saved_checkpoint_carries_on(folder, tmp_path, monkeypatch):
     assert (last["n"], last["causes"][0]["feature"]) == (451, "a")
 
 
+def test_a_one_feature_drift_model_keeps_the_frequencies_of_format_2():
+    drift = L2Drift.from_bytes((SAVED / "v2" / "drift-one-feature.isoline").read_bytes())
+    later = np.array([x["a"] + 0.6 * (i >= 200) for i, x in enumerate(events(700, 1000))])
+    windows = L2Drift.from_bytes(drift.to_bytes()).update_many(later)
+    as_released = [(768, 0.0, 0.186804), (896, 0.0, 0.185317), (916, 0.578739, 0.496795)]
+    np.testing.assert_allclose([(w.end, w.l2, w.threshold) for w in windows], as_released, atol=1e-4)
+
+
 def watch_job(path):
     return settings(path=path, features=["a", "b"], output={"path": "results"})
 

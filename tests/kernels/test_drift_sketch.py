@@ -63,7 +63,7 @@ def test_the_tally_matches_a_naive_one(d):
     for row, terms in expected.items():
         found = fitted["history_moments"][row, : terms.shape[1]]
         np.testing.assert_allclose(found, terms.sum(axis=0), rtol=1e-4, atol=5e-3)
-    phases = z @ frequencies(d, 0)[:d] / (np.sqrt(2) * state["header"]["sigma"])
+    phases = z @ frequencies(d, 0, layout.frequency_count(d))[:d] / (np.sqrt(2) * state["header"]["sigma"])
     waves = np.cos(phases).sum(axis=0), np.sin(phases).sum(axis=0)
     np.testing.assert_allclose(fitted["history_waves"], waves, atol=5e-3)
     assert fitted["history_counts"][0, layout.WEIGHT] == 203
@@ -91,7 +91,7 @@ def test_runs_are_pages_cumulative_sums():
 
 @pytest.mark.parametrize("d", [1, 2, 8, 16, 32, 128])
 def test_frequencies_reproduce_the_distance_between_gaussians(d):
-    omega = frequencies(d, 0)[:d].T / (np.sqrt(2) * smoothing(d))
+    omega = frequencies(d, 0, layout.frequency_count(d))[:d].T / (np.sqrt(2) * smoothing(d))
     before = np.exp(-(omega**2).sum(axis=1) / 2)
     for shift, variance in (0.5 * np.eye(d)[0], 1.0), (np.ones(d), 1.0), (np.zeros(d), 1.44):
         after = np.exp(1j * omega @ shift) * before**variance

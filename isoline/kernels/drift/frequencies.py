@@ -6,20 +6,20 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.compile.random import normals
-from isoline.kernels.drift.layout import FEW_FEATURES, frequency_count
+from isoline.kernels.drift.layout import FEW_FEATURES
 
 _FREQUENCY_STREAM = 4004
 
 
 @lru_cache(maxsize=64)
-def frequencies(features: int, seed: int) -> Singles:
-    """(features rounded up to 4, m) points that stand in for N(0, I). Models share them: do not write.
+def frequencies(features: int, seed: int, count: int) -> Singles:
+    """(features rounded up to 4, count) points that stand in for N(0, I). Models share them: do not write.
 
     Independent draws would put errors of 15 to 30% into the distance. These have exact second moments and,
     with few features, nearly exact higher ones.
     """
     few = features <= FEW_FEATURES
-    points = normals(seed, _FREQUENCY_STREAM, (frequency_count(features), features))
+    points = normals(seed, _FREQUENCY_STREAM, (count, features))
     left, _, right = np.linalg.svd(_spread(points) if few else points, full_matrices=False)
     padded = np.zeros((-(-features // 4) * 4, len(points)), np.float32)
     padded[:features] = (left @ right).T * np.sqrt(max(points.shape))

@@ -1,6 +1,6 @@
 """Where a drift model keeps its numbers: one buffer, with a header and then the arrays listed here.
 
-Every array's size follows from three counts that are fixed when the buffer is made. So compiled code finds
+Every array's size follows from a few counts that are fixed when the buffer is made. So compiled code finds
 a whole model from one address, and nothing that the model learns can make two of its arrays disagree.
 """
 
@@ -17,9 +17,10 @@ Model = Any  # A record of HEADER, which compiled code gets by reference.
 FEW_FEATURES = 16  # Up to here every pair is watched, and 64 frequencies can be spread evenly.
 STRIDE = 4  # Events are summed, and looked at, this many at a time.
 BLOCK = 16  # The middle one of the time scales on which dependence is measured.
-RING_ROWS = 256  # Row number n is at n % RING_ROWS, which is inside the ring whatever n is.
 FIT_ROWS = 200  # Events that fix a learned reference's scaling. Fewer say too little about their dependence.
 LATEST_ROWS = 96  # Events that describe an early verdict.
+# Row number n is at n % len(ring), which is inside the ring whatever n is. The long ring holds a sample.
+LONG_RING, SHORT_RING = 256, LATEST_ROWS + 1
 BIN_COUNT = 47  # In a feature's histogram. The count of missing values follows them.
 SLOT_COUNT = 1024  # Categories that a field's counts tell apart.
 LARGEST = 1e150  # Values stop here, since squares of larger ones would overflow.
@@ -80,6 +81,8 @@ SWITCHES, DISPERSIONS, DISPERSED_WINDOWS = range(SLOT_COUNT, SLOT_COUNT + 3)
 # REPORT starts with these, and then has each column's evidence of change. END_SECOND is where a window of
 # time ends, or NaN. RUN_ROWS are the latest rows that were judged in place of the window, or 0.
 SEEN, END_SECOND, EARLY, RUN_ROWS, L2, LEAST_L2, THRESHOLD, P_VALUE = range(HEAD := 8)
+# A row of the *log* of quiet windows has these, and then the window's REPORT.
+TASK, NEXT_ROW, START, END = range(LOG_HEAD := 4)
 
 
 class BufferPart(NamedTuple):
@@ -92,16 +95,19 @@ class BufferPart(NamedTuple):
 
 
 def frequency_count(d: int) -> int:
-    return 64 if d <= FEW_FEATURES else 128
+    return 32 if d <= 1 else 64 if d <= FEW_FEATURES else 128
 
 
 def pair_count(d: int) -> int:
     return d * (d - 1) // 2 if d <= FEW_FEATURES else 2 * d
 
 
-def parts(width: int, d: int, fields: int, probes: int) -> list[BufferPart]:
-    """The arrays in the order of their numbers above, for `width` columns of which `d` are watched."""
-    m, pairs, padded = frequency_count(d), pair_count(d), -(-d // 4) * 4
+def parts(width: int, d: int, fields: int, probes: int, m: int, ring: int) -> list[BufferPart]:
+    """The arrays in the order of their numbers above, for `width` columns of which `d` are watched.
+
+    `m` is the number of frequencies, and `ring` that of the ring's rows.
+    """
+    pairs, padded = pair_count(d), -(-d // 4) * 4
 
     def tally(name: str, dtype: type, kept: str, moments: int = 6) -> list[BufferPart]:
         shapes = {"moments": (moments, probes), "waves": (2, m), "bins": (d, BIN_COUNT + 1)}
@@ -113,7 +119,7 @@ def parts(width: int, d: int, fields: int, probes: int) -> list[BufferPart]:
         *tally("held", np.float32, "fitted"),
         *tally("history", np.float32, "fitted", moments=7),
         *tally("latest", np.float64, "shared"),
-        BufferPart("ring", np.float64, (RING_ROWS, width + fields), "open"),
+        BufferPart("ring", np.float64, (ring, width + fields), "open"),
         BufferPart("clock", np.int64, (1, CLOCK.itemsize // 8), "open"),
         BufferPart("cyclic", np.int64, (1, width), "open"),
         BufferPart("columns", np.int64, (1, d), "fitted"),

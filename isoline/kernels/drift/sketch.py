@@ -24,7 +24,6 @@ from isoline.kernels.drift.layout import (
     PHASES,
     PROBES,
     RING,
-    RING_ROWS,
     SCALING,
     SECTIONS,
     SLOT_COUNT,
@@ -71,6 +70,11 @@ def add_rows(model: Model, tally: int, back: int, count: int) -> None:
 
 
 @internal
+def ring_place(model: Model, row_number: int) -> np.uint64:
+    return np.uint64(row_number) % np.uint64(len(doubles(model, RING)))
+
+
+@internal
 def scaled(value: float, centre: float, inverse_scale: float) -> float:
     """The value in standard deviations from the centre. A gap is at the centre."""
     z = (value - centre) * inverse_scale
@@ -90,9 +94,9 @@ def _scale(model: Model, tally: int, first: int, rows: int) -> None:
         doubles(model, SCALING),
         doubles(model, tally + BINS),
     )
-    z, probes, d = singles(model, Z), singles(model, PROBES), len(columns)
+    ring, z, probes, d = doubles(model, RING), singles(model, Z), singles(model, PROBES), len(columns)
     for i in range(rows):
-        row, missing, watched = doubles(model, RING)[(first + i) % RING_ROWS], probes[i, MISSING * d :], 0
+        row, missing, watched = ring[ring_place(model, first + i)], probes[i, MISSING * d :], 0
         for j in range(d):
             value = row[np.uint64(columns[j])]
             z[i, j] = distance = scaled(value, scaling[CENTRE, j], scaling[INVERSE_SCALE, j])
@@ -103,8 +107,7 @@ def _scale(model: Model, tally: int, first: int, rows: int) -> None:
             slot, slots = row[model.width + field], doubles(model, tally + SLOTS)[field]
             slots[int(slot) if 0 <= slot < SLOT_COUNT else NO_CATEGORY] += 1
             slots[SWITCHES] += (
-                slot != doubles(model, RING)[(first + i - 1) % RING_ROWS, model.width + field]
-                or first + i == 0
+                slot != ring[ring_place(model, first + i - 1), model.width + field] or first + i == 0
             )
         if d < model.width:
             for j in range(model.width):

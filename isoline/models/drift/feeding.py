@@ -1,5 +1,6 @@
 """Run the compiled loop, and do the rare work that it stops for."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ class Feeder:
             single = self._single = row, memory, task, as_kernel_takes(row[None], np.zeros(1, np.int64), None)
         _, _, task, arrays = single
         task[0, kernel.AT], arrays[1][0] = 0, time
-        return self._resume(task.copy(), arrays, 0) if kernel.feed(task, *arrays, 0) else []
+        return self._resume(task.copy(), arrays, 0) if kernel.feed(task, *arrays, 0, kernel.NO_LOG) else []
 
     def _resume(self, task: Integers, arrays: Arrays, mode: int) -> list[Window]:
         windows = []
@@ -86,7 +87,7 @@ class Feeder:
                 windows.append(window)
             memory = self.memory
             task[0, kernel.ADDRESS] = memory.address
-            if not kernel.feed(task, *arrays, mode):
+            if not kernel.feed(task, *arrays, mode, kernel.NO_LOG):
                 return windows
 
     def attend(self, reason: int) -> Window | None:
@@ -96,8 +97,19 @@ class Feeder:
             return self.last_window
         if reason == kernel.MISFIT:
             raise ValueError("these rows' values, times and cycles do not fit each other, or the drift model")
-        self.memory = self.memory.fitted(self.memory["ring"][:FIT_ROWS], self.inputs.worth_watching)
+        if reason == kernel.OTHER_RING:
+            self.memory = self.memory.with_other_ring()
+        else:
+            self.memory = self.memory.fitted(self.memory["ring"][:FIT_ROWS], self.inputs.worth_watching)
         return None
+
+    def memory_for(self, names: tuple[Hashable, ...] | None, learn: bool) -> DriftMemory | None:
+        """Take up these features. Returns the buffer, if it then stores rows of them as they are."""
+        if names is None or not learn:
+            return None
+        self.inputs.register(names)
+        self.widen(self.inputs.width)
+        return self.memory if self.inputs.names == names else None
 
     def widen(self, width: int) -> None:
         if width > self.memory.shape.width:

@@ -1,13 +1,16 @@
 """Many keys' drift tests in one compiled call."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Integers
 from isoline.kernels.drift import feed as kernel
+from isoline.kernels.drift.layout import HEAD, LOG_HEAD
 from isoline.models.drift.estimator import L2Drift
 from isoline.models.drift.feeding import as_kernel_takes
+from isoline.models.drift.options import MIN_WINDOW
+from isoline.models.drift.verdict import evidence_in, quiet_window
 from isoline.models.drift.window import Window
 from isoline.models.events.rows import Rows
 
@@ -27,12 +30,18 @@ def update_keys(
     tasks[:, kernel.AT], tasks[:, kernel.STOP] = starts[:-1], starts[1:]
     # A model that does not store these rows as they are is a misfit, and takes them by itself below.
     names = rows.names if first.inputs.is_plain else None
-    memories = [each.memory if (each := model.feeder).inputs.names == names else None for model in models]
+    memories = [
+        each.memory if (each := model.feeder).inputs.names == names else each.memory_for(names, learn)
+        for model in models
+    ]
+    room = len(models) + len(rows) // (first.memory.shape.events or MIN_WINDOW)
+    log = np.empty((room, LOG_HEAD + HEAD + len(rows.names)))
     while memories:
         tasks[:, kernel.ADDRESS] = [memory.address if memory is not None else 0 for memory in memories]
-        if not kernel.feed(tasks, *arrays, kernel.FROZEN * (not learn)):
+        if not (news := kernel.feed(tasks, *arrays, kernel.FROZEN * (not learn), log)):
             break
         stopped = tasks[:, kernel.REASON] != kernel.DONE
+        found += _quiet_windows(models, keys, log[: news - np.count_nonzero(stopped)], rows.names)
         keys, tasks, memories = keys[stopped], tasks[stopped], []
         for k, (_, at, stop, reason) in zip(keys.tolist(), tasks.tolist(), strict=True):
             feeder = models[k].feeder
@@ -47,3 +56,13 @@ def update_keys(
         again = tasks[:, kernel.REASON] != kernel.MISFIT
         keys, tasks = keys[again], tasks[again]
     return found
+
+
+def _quiet_windows(
+    models: Sequence[L2Drift], keys: Integers, log: Floats, names: Sequence[Hashable]
+) -> Iterator[tuple[int, int, Window]]:
+    tasks, next_rows, starts, ends = log[:, :LOG_HEAD].astype(np.int64).T
+    columns = keys[tasks], next_rows, starts, ends, log[:, LOG_HEAD:]
+    for k, at, start, end, report in zip(*(column.tolist() for column in columns), strict=True):
+        window = models[k].feeder.last_window = quiet_window(start, end, report, evidence_in(report, names))
+        yield k, at - 1 + window.seen - end, window

@@ -27,7 +27,7 @@ def is_format_1(state: State) -> bool:
 
 def migrate(feeder: Feeder, state: State) -> None:
     """Fill the memory of a new feeder, whose inputs have been restored."""
-    shape = feeder.memory.shape._replace(width=feeder.inputs.width)
+    shape = feeder.memory.shape._replace(width=feeder.inputs.width, is_dense=True)
     # The rows that waited go through a buffer that has no windows, and does not look for changes.
     quiet = shape._replace(watched=shape.width, events=0, duration=0)
     feeder.memory = _reference(quiet, state) if "open" in state else DriftMemory(quiet)

@@ -4,7 +4,7 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats, Integers
 from isoline.kernels.drift import feed as kernel
-from isoline.kernels.drift.layout import BLOCK, DISPERSIONS, FIT_ROWS, NEVER
+from isoline.kernels.drift.layout import BLOCK, DISPERSIONS, FIT_ROWS, LONG_RING, NEVER
 from isoline.kernels.drift.reference import USUAL_WINDOW
 from isoline.models.drift.categories import compare_shares, tally_of
 from isoline.models.drift.feeding import as_kernel_takes
@@ -34,11 +34,13 @@ def pinned(old: DriftMemory, inputs: Inputs, rows: Rows) -> DriftMemory:
     starts = np.append(0, ends[:-1])
 
     # It learns in a buffer that has no windows of its own, so that each task is one window.
-    learner = DriftMemory(shape._replace(watched=shape.width, events=0, duration=0))
-    learner = learner.fitted(values[:: len(values) // _SAMPLE_ROWS + 1], inputs.worth_watching)
+    learner = DriftMemory(shape._replace(watched=shape.width, events=0, duration=0, ring=LONG_RING))
+    learner = learner.fitted(
+        values[:: len(values) // _SAMPLE_ROWS + 1], inputs.worth_watching
+    ).with_other_ring()
     learner.header["pinned"], learner.header["unlearned"] = True, len(ends) + 1
     tasks = np.column_stack([np.full(len(ends), learner.address), starts, ends, ends])
-    kernel.feed(tasks, *as_kernel_takes(values, None, None), kernel.LAST)
+    kernel.feed(tasks, *as_kernel_takes(values, None, None), kernel.LAST, kernel.NO_LOG)
     for known, slots in zip(learner["history_slots"], values[:, shape.width :].T, strict=True):
         known[DISPERSIONS:] = _dispersions(known.astype(float), np.split(slots, ends[:-1]))
 

@@ -1,7 +1,8 @@
 """Read the window that the compiled loop has just judged: add the categories' test, and say what changed."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,56 +22,56 @@ _CLEAR_SHIFT = 5.0  # Standard errors.
 _CHANCE = 0.01  # A field with a higher p-value gets no blame.
 
 
+def quiet_window(start: int, end: int, report: list[float], evidence: dict[Hashable, float]) -> Window:
+    """The window as it is if nothing has drifted. A whole fleet's may close on one tick, so this is lean."""
+    seen, second, early, _, l2, _, threshold, p_value = report[:HEAD]
+    total, blamed = math.fsum(evidence.values()), sorted(evidence, key=evidence.__getitem__, reverse=True)
+    shares = {name: evidence[name] / total for name in blamed}
+    time = None if math.isnan(second) else int(second) * 1_000_000
+    return Window(start, end, l2, p_value, False, False, early > 0, shares, time, int(seen), threshold)
+
+
+def evidence_in(report: list[float], sources: Sequence[Hashable]) -> dict[Hashable, float]:
+    evidence: dict[Hashable, float] = {}
+    for k, source in enumerate(sources, HEAD):
+        if report[k] > evidence.get(source, 0.0):  # A field's columns tell of the same change.
+            evidence[source] = report[k]
+    return evidence
+
+
 def read_window(memory: DriftMemory, inputs: Inputs) -> Window:
     """The p-value goes back into the model's report, for the loop to act on."""
-    report, sources = memory.report, inputs.names if inputs.is_plain else inputs.sources
-    p_value, l2, least_l2 = report[layout.P_VALUE], report[layout.L2], report[layout.LEAST_L2]
-    run, second = int(report[layout.RUN_ROWS]), report[layout.END_SECOND]
-    evidence: dict[Hashable, float] = {}
-    for source, amount in zip(sources, report[HEAD:], strict=False):
-        if amount > evidence.get(source, 0.0):  # A field's columns tell of the same change.
-            evidence[source] = amount
-
+    report, sources = memory["report"][0].tolist(), inputs.names if inputs.is_plain else inputs.sources
+    p_value, least_l2, run = report[layout.P_VALUE], report[layout.LEAST_L2], int(report[layout.RUN_ROWS])
+    evidence = evidence_in(report, sources[: memory.shape.width])
     tests = _test_fields(memory, inputs, run) if memory.shape.fields else {}
     for name, (_, test) in tests.items():
         if not run:
             p_value = min(p_value, -math.expm1(-test.p_value * len(tests) / _CATEGORIES_SHARE))
-            memory["report"][0, layout.P_VALUE] = p_value
+            memory["report"][0, layout.P_VALUE] = report[layout.P_VALUE] = p_value
         if test.p_value < _CHANCE:
             evidence[name] = max(evidence.get(name, 0.0), 2 * math.log(_CHANCE / max(test.p_value, 1e-300)))
             least_l2 = max(least_l2, test.l2)
 
-    total, blamed = math.fsum(evidence.values()), sorted(evidence, key=evidence.__getitem__, reverse=True)
-    drift, changes = p_value < memory.shape.rate, []
-    if drift:
-        for name in blamed:
-            if name in tests:
-                changes.append(_change_of_shares(memory, inputs, name, *tests[name]))
-            elif name in inputs.categorical:  # A reference of saved format 1 has no counts.
-                changes.append(FeatureChange(name))
-            else:
-                changes.append(_change_of_values(memory, name, sources.index(name), run))
-        # The Fourier features do not see gaps. Their `l2` is about the change in their share.
-        gaps = [
-            abs((each.missing_after or 0) - each.missing_before)
-            for each in changes
-            if each.missing_before is not None
-        ]
-        l2 = max(l2, least_l2, *gaps)
-    return Window(
-        start=memory.start,
-        end=memory.taken,
-        l2=l2,
-        p_value=p_value,
-        drift=drift,
-        onset=drift and not memory.header["flagged"],
-        early=report[layout.EARLY] > 0,
-        contributions={name: evidence[name] / total for name in blamed},
-        time=None if math.isnan(second) else int(second) * 1_000_000,
-        seen=int(report[layout.SEEN]),
-        threshold=report[layout.THRESHOLD],
-        changes=tuple(changes),
-    )
+    header, changes = memory.header, []
+    window = quiet_window(int(header["start"]), memory.taken, report, evidence)
+    if not p_value < memory.shape.rate:
+        return window
+    for name in window.contributions:
+        if name in tests:
+            changes.append(_change_of_shares(memory, inputs, name, *tests[name]))
+        elif name in inputs.categorical:  # A reference of saved format 1 has no counts.
+            changes.append(FeatureChange(name))
+        else:
+            changes.append(_change_of_values(memory, name, sources.index(name), run))
+    # The Fourier features do not see gaps. Their `l2` is about the change in their share.
+    gaps = [
+        abs((each.missing_after or 0) - each.missing_before)
+        for each in changes
+        if each.missing_before is not None
+    ]
+    l2 = max(window.l2, least_l2, *gaps)
+    return replace(window, l2=l2, drift=True, onset=not header["flagged"], changes=tuple(changes))
 
 
 def _test_fields(memory: DriftMemory, inputs: Inputs, run: int) -> dict[Hashable, tuple[Floats, SharesTest]]:

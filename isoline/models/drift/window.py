@@ -1,7 +1,7 @@
 """What the drift detector reports for a window."""
 
 from collections.abc import Hashable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from isoline.models.state import State
@@ -31,7 +31,7 @@ class FeatureChange:
     lost: tuple[CategoryShare, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Window:
     """Events `start` + 1 to `end` of the stream, compared with the reference."""
 
@@ -60,21 +60,16 @@ class Window:
             "contributions": [
                 {"feature": str(name), "share": share} for name, share in self.contributions.items()
             ],
-            "changes": [
-                asdict(change)
-                | {
-                    "feature": str(change.feature),
-                    "gained": [*map(asdict, change.gained)],
-                    "lost": [*map(asdict, change.lost)],
-                }
-                for change in self.changes
-            ],
+            "changes": [*map(_change_record, self.changes)],
         }
 
     def get_state(self) -> State:
         # JSON keys are text, and a feature's name need not be.
         pairs, changes = list(self.contributions.items()), [*map(asdict, self.changes)]
-        return vars(self) | {"contributions": pairs, "changes": changes}
+        return {name: getattr(self, name) for name in self.__slots__} | {
+            "contributions": pairs,
+            "changes": changes,
+        }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
@@ -85,7 +80,12 @@ class Window:
             }
             changes.append(FeatureChange(**change | shares | {"feature": _as_name(change["feature"])}))
         contributions = {_as_name(name): share for name, share in state["contributions"]}
-        return replace(cls(**state), contributions=contributions, changes=tuple(changes))
+        return cls(**state | {"contributions": contributions, "changes": tuple(changes)})
+
+
+def _change_record(change: FeatureChange) -> dict[str, Any]:
+    shares = {side: [*map(asdict, getattr(change, side))] for side in ("gained", "lost")}
+    return asdict(change) | {"feature": str(change.feature)} | shares
 
 
 def _as_name(name: Any) -> Hashable:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -75,6 +76,7 @@ RECORD_FIELDS = _OWN_FIELDS.union(*(schema.names for schema in SCHEMAS.values())
 )
 
 
+@lru_cache(maxsize=256)  # The records of a tick share their times.
 def iso_time(micros: int | None) -> str | None:
     """Always the same width, so that the text sorts and any parser finds one format."""
     if micros is None:

@@ -57,11 +57,17 @@ def _run(
     if spec.drift is None:
         return
     tests: list[Any] = [each.drift for each in own]
-    for k, row, window in update_keys(tests, group.rows, group.starts, cycles, spec.learn):
-        code, time = int(group.codes[k]), None if group.rows.times is None else int(group.rows.times[row])
-        output.add("drift", int(group.places[row]), drift_record(table.names[code], own[k], window, time))
-        output.changed.add(code)
-        own[k].has_drifted |= window.onset and spec.on_drift == "adapt"
+    if not (windows := update_keys(tests, group.rows, group.starts, cycles, spec.learn)):
+        return
+    keys, rows = ([each[j] for each in windows] for j in range(2))
+    times = [None] * len(rows) if group.rows.times is None else group.rows.times[rows].tolist()
+    output.rows["drift"] += group.places[rows].tolist()
+    for (k, _, window), code, time in zip(windows, group.codes[keys].tolist(), times, strict=True):
+        output.records["drift"].append(drift_record(table.names[code], own[k], window, time))
+        if window.onset and spec.on_drift == "adapt":
+            own[k].has_drifted = True
+    if spec.context.categorical:  # Only their names make a drift model grow.
+        output.changed.update(group.codes[keys].tolist())
 
 
 def _detect(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output) -> Scores:
@@ -84,5 +90,7 @@ def _detect(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output
 def drift_record(name: StreamName, models: KeyModels, window: Window, time: int | None) -> Record:
     """`time` is that of the window's last event. A window of time has its own end."""
     start_n, end_n = models.drift_start + window.start + 1, models.drift_start + window.end
-    heading = heading_at(name, end_n, time if window.time is None else window.time)
-    return heading | {"start_n": start_n, "end_n": end_n} | window.findings()
+    record = heading_at(name, end_n, time if window.time is None else window.time)
+    record["start_n"], record["end_n"] = start_n, end_n
+    record.update(window.findings())
+    return record
