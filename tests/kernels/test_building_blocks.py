@@ -12,7 +12,7 @@ from isoline.kernels.compile.fastmath import cos_turns, exp2
 from isoline.kernels.compile.random import uniforms
 from isoline.kernels.detector.calibration import calibrate, log2_value_at, score_of
 from isoline.kernels.sampling.reservoir import thin
-from isoline.kernels.sampling.scaling import centre_and_scale, whitening
+from isoline.kernels.sampling.scaling import centre_and_scale, strong_correlation, whitening
 from isoline.kernels.svm.fourier import estimate, fit_series, frequencies_for
 from isoline.kernels.svm.gaussian import as_centres, fill_exponents, log2_sum
 from isoline.kernels.svm.l2 import relative_change
@@ -91,9 +91,10 @@ def test_scaling_skips_gaps_and_gives_every_column_a_scale():
 
 def test_whitening_undoes_a_strong_correlation_and_ignores_chance_ones():
     X = normal(2000, 3)
-    assert whitening(X, 2000)[0].size == whitening(normal(64, 32), 64)[0].size == 0
+    assert strong_correlation(X) is None
+    assert whitening(strong_correlation(normal(64, 32)), 64)[0].size == 0
     X[:, 1] = 0.95 * X[:, 0] + np.sqrt(1 - 0.95**2) * X[:, 1]
-    matrix, log_determinant = whitening(X, 2000)
+    matrix, log_determinant = whitening(strong_correlation(X), 2000)
     assert np.linalg.eigvalsh(np.cov((X @ matrix).T))[0] > 0.8
     assert log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
 

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from isoline.kernels.arrays import Flags, Floats, Singles
 from isoline.kernels.classifier.platt import log_odds, observe, probability, slope
-from isoline.kernels.classifier.relevance import tame
 from isoline.kernels.compile.handle import HandleKind, load
 from isoline.kernels.compile.jit import internal, per_event
 from isoline.kernels.sampling.geometry import Geometry, no_geometry, place
@@ -69,6 +68,7 @@ class Learner(NamedTuple):
     coefficients: Singles
     loss: int
     seed: int
+    merged_at: int
     fit: Boundary
     scratch: Singles
     vectors: Singles
@@ -89,7 +89,7 @@ NO_BOUNDARY = Boundary(
 _ROW, _TABLE, _SINGLES = np.zeros(0), np.zeros((0, 0)), NO_BOUNDARY.gains
 LEARNER = HandleKind(
     Learner(
-        *(np.zeros(1, COUNTERS), _TABLE, _ROW, _TABLE, NO_BOUNDARY.centres, _SINGLES, 0, 0, NO_BOUNDARY),
+        *(np.zeros(1, COUNTERS), _TABLE, _ROW, _TABLE, NO_BOUNDARY.centres, _SINGLES, 0, 0, 0, NO_BOUNDARY),
         *(_SINGLES, NO_BOUNDARY.centres, _ROW, _ROW),
     )
 )
@@ -168,7 +168,6 @@ def _placed(row: Floats, learner: Learner) -> bool:
     """Place the row in the second vector. Returns whether it has a feature that the fit uses."""
     point, gains = learner.vectors[1], learner.fit.gains
     gaps = place(row, learner.fit.geometry, 1.0, learner.vectors[0], point)
-    tame(point, len(gains))
     for j in range(len(gains)):
         point[j] *= gains[j]
     return gaps < len(gains)
@@ -203,7 +202,7 @@ def _learn(
     miss = observe(learner.platt, value, sign > 0)
     _watch_loss(own, min(-math.log(1 - miss), _WORST_LOSS), now.seen)
     surprise = _EASIEST + math.sqrt(miss)
-    if offer(now, learner.entries, row, surprise * own[FACTOR], learner.seed):
+    if offer(now, learner.entries, row, surprise * own[FACTOR], learner.seed, learner.merged_at):
         entry = learner.entries[now.waiting - 1]
         beta = (
             best_beta(learner.loss, 0.0, entry[WEIGHT], sign * value, fit.damping / fit.t) if known else 0.0

@@ -1,36 +1,20 @@
 """The classifier's metric: scaled features with their tails drawn in, each weighed by how much f uses it."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.compile.fastmath import exp2
-from isoline.kernels.compile.jit import inner_loop, per_event
-from isoline.kernels.sampling.geometry import Geometry, place_rows
+from isoline.kernels.compile.jit import inner_loop
 from isoline.kernels.svm.gaussian import aligned_zeros, fill_exponents
 
-_KNEE = 2.0
+TAMING_KNEE = (
+    2.0  # Far values grow as a logarithm, so an extreme row still has neighbours to take a class from.
+)
 _LEAST_SHARE = 0.05  # So that a feature that starts to matter can still be noticed.
 _DOUBT = 16  # Rows: a small sample says little about relevance.
 _POWER = 0.375  # At 0.5 the gains are in proportion to the slopes, and run away from refit to refit.
-
-
-def tamed_rows(values: Floats, geometry: Geometry) -> Singles:
-    """The (n, width) rows as scaled and tamed points."""
-    points = place_rows(values, geometry, 1.0)
-    tame(points.reshape(-1), points.size)
-    return points
-
-
-@per_event
-def tame(coordinates: Singles, count: int) -> None:
-    """Make far values grow as a logarithm. An extreme row then still has neighbours to take a class from."""
-    for j in range(count):
-        size = abs(coordinates[j])
-        if size > _KNEE:
-            coordinates[j] = math.copysign(_KNEE * (1 + math.log(size / _KNEE)), coordinates[j])
 
 
 class Slopes(NamedTuple):

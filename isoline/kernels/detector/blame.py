@@ -4,49 +4,90 @@ import math
 
 import numpy as np
 
-from isoline.kernels.arrays import Floats, Integers, Singles
+from isoline.kernels.arrays import Flags, Floats, Integers, Singles
 from isoline.kernels.compile.fastmath import exp2
+from isoline.kernels.compile.handle import Handle, load
 from isoline.kernels.compile.jit import inner_loop, internal, per_event
-from isoline.kernels.detector.level_set import Scorer, exact
-from isoline.kernels.sampling.geometry import CENTRE, INVERSE_SCALE, KNEE, WIDEST_KNEE, place
+from isoline.kernels.detector import tuning
+from isoline.kernels.detector.layout import MODEL, Model
+from isoline.kernels.detector.level_set import exact
+from isoline.kernels.sampling.geometry import CENTRE, INVERSE_SCALE, KNEE, place
 from isoline.kernels.svm.gaussian import add_feature, aligned_zeros, smallest
 
 _BLAMED = 0.15  # Features with at least this share are free to move toward the expected point.
 _CLIMBS = 4
+_MODEL = MODEL.type
 
 
-def blame(rows: Floats, fit: Scorer) -> tuple[Floats, Floats]:
-    """Each fitted column's share of each row's distance from normal, and the value it should have had."""
-    dimension = len(fit.geometry.columns)
-    matrix = fit.geometry.whitening if len(fit.geometry.whitening) else np.eye(dimension, dtype=np.float32)
-    unwhiten = np.linalg.inv(matrix) if len(fit.geometry.whitening) else matrix
-    plain = np.ascontiguousarray(unwhiten @ fit.centres[:-1])
-    shares, typical = np.zeros((2, len(rows), dimension))
-    vectors, scratch = np.empty((3, dimension), np.float32), aligned_zeros(fit.centres.shape[1])
-    _blame(rows, fit, matrix @ matrix, unwhiten, plain, vectors, scratch, shares, typical)
-    axes, size = fit.geometry.axes, np.abs(typical) / fit.stretch
-    knee = np.where(axes[:, KNEE] > 0, axes[:, KNEE], WIDEST_KNEE)
-    size = np.where(size > knee, knee * np.exp(size / knee - 1), size)
-    return shares, np.copysign(size, typical) / axes[:, INVERSE_SCALE] + axes[:, CENTRE]
+def blame(notes: Floats, model: Handle[Model]) -> tuple[Floats, Floats]:
+    """For each of a task's notes, each feature's share of the blame and the value it should have had.
+
+    A feature that is odd by itself is blamed by its surprise. Otherwise the level set decides.
+    """
+    fit, answers = model.parts.fit, np.empty((2, len(notes), len(model.parts.features)))
+    shares, expected, is_joint = answers[0], answers[1], np.empty(len(notes), bool)
+    if _blame_alone(model.address, notes, shares, expected, is_joint):
+        dimension, matrix = len(fit.geometry.columns), fit.geometry.whitening
+        if len(matrix):
+            unwhiten = np.linalg.inv(matrix)
+            space = matrix @ matrix, unwhiten, unwhiten @ fit.centres[:-1]
+        else:
+            identity = np.eye(dimension, dtype=np.float32)
+            space = identity, identity, fit.centres[:-1]
+        room = np.empty((3, dimension), np.float32), aligned_zeros(fit.centres.shape[1]), np.empty(dimension)
+        _blame_jointly(model.address, notes, is_joint, *space, *room, shares, expected)
+    return shares, expected
 
 
 @per_event
-def _blame(
-    rows: Floats,
-    fit: Scorer,
+def _blame_alone(address: int, notes: Floats, shares: Floats, expected: Floats, is_joint: Flags) -> bool:
+    """Returns whether any note is left to the level set. A negligible feature's columns become gaps."""
+    model, count, any_joint = load(address, _MODEL), shares.shape[1], False
+    columns, stride = model.fit.geometry.columns, len(model.columns) // count
+    for i in range(len(notes)):
+        row, total, is_odd, is_placed = notes[i, 1 + 2 * count :], 1e-300, False, False
+        for j in range(count):
+            expected[i, j], surprise, shares[i, j] = notes[i, 1 + j], notes[i, 1 + count + j], 0.0
+            if surprise >= 0:
+                shares[i, j] = max(surprise - tuning.RELEASE_BELOW, 0.0) + 1e-9 * (1 + surprise)
+            for k in range(stride if surprise < 0 else 0):
+                row[j * stride + k] = math.nan
+            total += shares[i, j]
+            is_odd |= surprise >= tuning.BLAMED_ALONE
+        for j in range(count):
+            shares[i, j] /= total
+        for a in range(len(columns)):
+            is_placed |= math.isfinite(row[columns[a]])
+        is_joint[i] = count > 1 and is_placed and not is_odd
+        any_joint |= is_joint[i]
+    return any_joint
+
+
+@per_event
+def _blame_jointly(
+    address: int,
+    notes: Floats,
+    is_joint: Flags,
     precision: Singles,
     unwhiten: Singles,
     plain: Singles,
     vectors: Singles,
     scratch: Singles,
+    parts: Floats,
     shares: Floats,
-    typical: Floats,
+    expected: Floats,
 ) -> None:
+    """Each fitted column has its part of the distance from normal, and its feature the sum of those."""
+    model, count = load(address, _MODEL), shares.shape[1]
+    fit, stride = model.fit, len(model.columns) // count
     columns, centres = fit.geometry.columns, fit.centres
     start, point, moved = vectors[0], vectors[1], vectors[2]
-    for i in range(len(rows)):
-        gaps = place(rows[i], fit.geometry, fit.stretch, start, point)
-        exact(rows[i], columns, gaps, point, centres, 0, 0, scratch)
+    for i in range(len(notes)):
+        if not is_joint[i]:
+            continue
+        row = notes[i, 1 + 2 * count :]
+        gaps = place(row, fit.geometry, fit.stretch, start, point)
+        exact(row, columns, gaps, point, centres, 0, 0, scratch)
         _to_weights(scratch)
         distance = 0.0
         for a in range(len(columns)):
@@ -55,10 +96,25 @@ def _blame(
         # The nearest normal points give first suspects. Where features are correlated, that includes the
         # innocent partner; the typical point that the suspects climb to tells them apart.
         for _ in range(2):
-            _split(rows[i], columns, start, moved, precision, point, shares[i])
-            _climb(start, moved, shares[i], max(distance / 4, 1.0), plain, centres[-1], scratch)
+            _split(row, columns, start, moved, precision, point, parts)
+            _climb(start, moved, parts, max(distance / 4, 1.0), plain, centres[-1], scratch)
+        for j in range(count):
+            shares[i, j] = 0.0
         for a in range(len(columns)):
-            typical[i, a] = moved[a]
+            j = columns[a] // stride
+            shares[i, j] += parts[a]
+            # A column is a distance from the level or the forecast, so its excess is the value's excess too.
+            if columns[a] % stride < 2:
+                excess = row[columns[a]] - _unscaled(moved[a] / fit.stretch, fit.geometry.axes[a])
+                expected[i, j] = row[count * stride + j] - excess
+
+
+@internal
+def _unscaled(coordinate: float, axis: Floats) -> float:
+    """The value that `place` gives this coordinate, before whitening."""
+    if abs(coordinate) > axis[KNEE]:
+        coordinate = math.copysign(axis[KNEE] * math.exp(abs(coordinate) / axis[KNEE] - 1), coordinate)
+    return coordinate / axis[INVERSE_SCALE] + axis[CENTRE]
 
 
 @internal
@@ -74,7 +130,7 @@ def _split(
     """Split the whitened squared distance between two points over the features that are present."""
     total = 0.0
     for a in range(len(columns)):
-        step[a] = start[a] - moved[a]
+        step[a], shares[a] = start[a] - moved[a], 0.0
     for a in range(len(columns)):
         if math.isfinite(row[columns[a]]):
             shares[a] = max(step[a] * _dot(precision[a], step), 0.0) + 1e-30

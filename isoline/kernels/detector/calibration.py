@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isoline.kernels.arrays import Floats
+from isoline.kernels.arrays import Floats, Integers
 from isoline.kernels.compile.fastmath import LN_2
-from isoline.kernels.compile.jit import per_event
+from isoline.kernels.compile.jit import internal, per_event, subroutine
 
 _KNOTS = 48
 _TIE = 1e-4  # Severities this close are equal: duplicates differ by float32 rounding.
-_FORGIVEN_WEIGHT = 12
+_FORGIVEN_WEIGHT = 12.0
 _EXTREMES = 16
 
 
@@ -36,65 +36,126 @@ def calibrate(
     log2_values: Floats, weights: Floats, radii: Floats, dimension: int, contamination: float
 ) -> tuple[Calibration, Floats]:
     """The calibration, and for each row the share of the weight at or below its value (0 if it is gross)."""
-    order = np.argsort(log2_values)
-    top = float(log2_values[order[-1]])
-    severity, weights = np.log1p((top - log2_values[order]) * LN_2), weights[order]
-    above = np.cumsum(weights)
-    total = float(above[-1])
+    knots, standing, room = np.empty((2, _KNOTS)), np.zeros(len(weights)), np.empty((4, len(weights)))
+    order, inward = log2_values.argsort(), (-radii).argsort()
+    numbers = _calibrate(
+        log2_values, weights, radii, order, inward, dimension, float(contamination), room, knots, standing
+    )
+    return Calibration(knots, *numbers), standing
+
+
+@per_event
+def _calibrate(
+    log2_values: Floats,
+    weights: Floats,
+    radii: Floats,
+    order: Integers,
+    inward: Integers,
+    dimension: int,
+    contamination: float,
+    room: Floats,
+    knots: Floats,
+    standing: Floats,
+) -> tuple[float, float, float]:
+    severity, above, top, total = room[0], room[1], log2_values[order[-1]], 0.0
+    for k in range(len(order)):
+        total += weights[order[k]]
+        severity[k], above[k] = _severity(log2_values[order[k]], top), total
     scale = _tail_scale(severity, above, dimension)
     gross = _count_gross(severity, above, scale, contamination)
-    if contamination and gross:
-        scale = _tail_scale(severity[gross:], above[gross:] - above[gross - 1], dimension)
-    standing = np.zeros(len(order))
-    standing[order[gross:]] = above[gross:] / total
-
-    ranks = np.cumsum(weights[gross:]) - (weights[gross:] - 1) / 2
-    ranks = np.maximum.accumulate(ranks) / (float(weights[gross:].sum()) + 1)
-    scores = -math.log10(ranks[0]) * np.linspace(0, 1, _KNOTS) ** 1.5
-    knots = np.array([np.interp(10.0**-scores, ranks, severity[gross:]) + _TIE, scores])
+    forgiven, ranks = above[gross - 1] if gross else 0.0, room[2]
+    for k in range(gross, len(order)):
+        standing[order[k]] = above[k] / total
+        above[k] -= forgiven
+        ranks[k] = (above[k] - (weights[order[k]] - 1) / 2) / (total - forgiven + 1)
+    severity, above, ranks = severity[gross:], above[gross:], ranks[gross:]
+    if contamination:
+        scale = _tail_scale(severity, above, dimension)
+    for k in range(_KNOTS):
+        knots[1, k] = -math.log10(ranks[0]) * math.pow(k / (_KNOTS - 1), 1.5)
+        knots[0, k] = _interpolate(math.pow(10.0, -knots[1, k]), ranks, severity) + _TIE
     knots[0, 0] = min(knots[0, 0], _TIE)
     # A long-tailed feature lands far past the last point as a matter of course, and must not score as if not.
-    length = max(math.exp(knots[0, -1] / 2), 2 / scale * _radial_scale(radii[order[gross:]], weights[gross:]))
-    return Calibration(knots, top, scale * math.log(10), length), standing
+    radial = _radial_scale(radii, weights, inward, standing, room[2], room[3])
+    return top, scale * math.log(10.0), max(math.exp(knots[0, -1] / 2), 2 / scale * radial)
 
 
+@internal
+def _severity(log2_value: float, top: float) -> float:
+    return math.log(1 + max(top - log2_value, 0.0) * LN_2)
+
+
+@subroutine
+def _interpolate(x: float, xs: Floats, ys: Floats) -> float:
+    """As `np.interp`, which is slow to compile."""
+    low, span = 0, len(xs) - 1
+    if not xs[0] < x <= xs[span]:
+        return ys[span] if x > xs[0] else ys[0]
+    while span > 1:
+        half = span >> 1
+        low += half * (xs[low + half] < x)
+        span -= half
+    return ys[low] + (x - xs[low]) / (xs[low + 1] - xs[low]) * (ys[low + 1] - ys[low])
+
+
+@subroutine
+def _slope(severity: Floats, above: Floats, near: float, far: float) -> float:
+    """The rise in severity over which the tail thins by e, between two shares of the weight."""
+    rise = _interpolate(far * above[-1], above, severity) - _interpolate(near * above[-1], above, severity)
+    return rise / math.log(near / far)
+
+
+@subroutine
 def _tail_scale(severity: Floats, above: Floats, dimension: int) -> float:
     """The rise in severity over which the tail thins by e: the most cautious of three estimates."""
-    total = float(above[-1])
-    near, far = np.interp([0.1 * total, 0.02 * total], above, severity)
     # With few features, severity climbs faster past the last point than between the quantiles.
-    floor = 0.07 + 0.35 / dimension + 8 / total
-    return max(float(far - near) / math.log(5), _mean_spacing(severity, above), floor)
+    floor = 0.07 + 0.35 / dimension + 8 / above[-1]
+    return max(max(_slope(severity, above, 0.1, 0.02), _mean_spacing(severity, above)), floor)
 
 
-def _radial_scale(radii: Floats, weights: Floats) -> float:
+@internal
+def _radial_scale(
+    radii: Floats, weights: Floats, inward: Integers, standing: Floats, outermost: Floats, above: Floats
+) -> float:
     """The distance over which the sample thins by e, at its edge. `radii` are stretched distances from 0."""
-    outermost = np.argsort(-radii)[: _EXTREMES + 1]
-    return _mean_spacing(radii[outermost] * math.sqrt(LN_2), np.cumsum(weights[outermost]))
+    count, total = 0, 0.0
+    for k in range(len(inward)):
+        if count <= _EXTREMES and standing[inward[k]]:
+            total += weights[inward[k]]
+            outermost[count], above[count] = radii[inward[k]] * math.sqrt(LN_2), total
+            count += 1
+    return _mean_spacing(outermost[:count], above)
 
 
+@subroutine
 def _mean_spacing(descending: Floats, above: Floats) -> float:
     """In an exponential tail, each gap between the highest values times its rank has this mean (Rényi)."""
-    gaps = -np.diff(descending[: _EXTREMES + 1])
     # The three largest may be faults; 1.6 makes up for leaving them out.
-    return 1.6 * float(np.sort(gaps * above[: len(gaps)])[:-3].sum()) / (_EXTREMES - 3)
+    first = second = third = rest = 0.0
+    for k in range(min(_EXTREMES, len(descending) - 1)):
+        gap = (descending[k] - descending[k + 1]) * above[k]
+        first, gap = max(first, gap), min(first, gap)
+        second, gap = max(second, gap), min(second, gap)
+        third, rest = max(third, gap), rest + min(third, gap)
+    return 1.6 * rest / (_EXTREMES - 3)
 
 
+@internal
 def _count_gross(severity: Floats, above: Floats, scale: float, contamination: float) -> int:
     """How many of the most severe rows stand apart from the tail.
 
     They are faults, not the tail: counting them would raise the level until their repeats were silent. The
     allowance is small, and fades in a long stream, whose level lies deeper in the tail anyway.
     """
-    allowance = max(min(_FORGIVEN_WEIGHT, above[-1] / 20, 2e5 / above[-1]), contamination * above[-1])
-    count = min(int(np.searchsorted(above, allowance, "right")), len(above) - 1)
-    gaps = severity[:count] - severity[1 : count + 1]
-    scale = min(scale, 0.85)
+    total, scale, gross = above[-1], min(scale, 0.85), 0
+    allowance = max(min(_FORGIVEN_WEIGHT, min(total / 20, 2e5 / total)), contamination * total)
     if contamination:  # Then the tail is no guide to its own scale.
-        near, far = np.interp(np.array([1.8, 1.0]) * contamination * above[-1], above, severity)
-        scale = min(scale, float(far - near) / math.log(1.8))
-    apart = np.flatnonzero((gaps > max(0.3, 2 * scale)) & (gaps * above[:count] > 3.5 * scale))
-    return int(apart[-1]) + 1 if len(apart) else 0
+        scale = min(scale, _slope(severity, above, 1.8 * contamination, contamination))
+    for k in range(len(above) - 1):
+        gap = severity[k] - severity[k + 1]
+        if above[k] <= allowance and gap > max(0.3, 2 * scale) and gap * above[k] > 3.5 * scale:
+            gross = k + 1
+    return gross
 
 
 def log2_value_at(score: float, calibration: Calibration) -> float:
@@ -109,16 +170,8 @@ def log2_value_at(score: float, calibration: Calibration) -> float:
 def score_of(log2_value: float, calibration: Calibration) -> float:
     """-log10 of the p-value."""
     knots, top, decade, length = calibration
-    severity = math.log(1 + max(top - log2_value, 0.0) * LN_2)
-    if severity <= knots[0, 0]:
-        return 0.0
+    severity = _severity(log2_value, top)
     if severity > knots[0, -1]:
         beyond = math.exp(severity / 2) - math.exp(knots[0, -1] / 2)
         return knots[1, -1] + 2 * math.log(1 + beyond / length) / decade
-    low, span = 0, knots.shape[1] - 1
-    while span > 1:
-        half = span >> 1
-        low += half * (knots[0, low + half] < severity)
-        span -= half
-    share = (severity - knots[0, low]) / (knots[0, low + 1] - knots[0, low])
-    return knots[1, low] + share * (knots[1, low + 1] - knots[1, low])
+    return _interpolate(severity, knots[0], knots[1])

@@ -120,7 +120,9 @@ def learn(model: Model, time: float) -> tuple[int, bool]:
     if moved:
         stream.intake.evidence = 0.0
     elif verdict.flags:
-        request |= intake.learn(stream, rules, verdict.level_set, run, model.columns, model.entries)
+        request |= intake.learn(
+            stream, rules, verdict.level_set, run, model.columns, model.entries, model.merged_at
+        )
     return request, moved or request & intake.ACCEPTED != 0
 
 

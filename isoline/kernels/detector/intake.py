@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from isoline.kernels.arrays import Floats
+from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.compile.jit import internal
 from isoline.kernels.detector import paging, regime, tuning
 from isoline.kernels.sampling.inbox import NOTES, is_full, offer
@@ -61,7 +61,9 @@ def weigh(intake: Any, rules: Any, score: float) -> None:
 
 
 @internal
-def learn(stream: Any, rules: Any, score: float, run: float, columns: Floats, entries: Floats) -> int:
+def learn(
+    stream: Any, rules: Any, score: float, run: float, columns: Floats, entries: Singles, merged_at: int
+) -> int:
     """Take in an event with this level-set `score`. `run` is the longest of its suspect features' runs."""
     intake, inbox, score = stream.intake, stream.inbox, max(score, rules.gate)
     paging.learn(intake.routine, urgency(stream, score))
@@ -83,8 +85,6 @@ def learn(stream: Any, rules: Any, score: float, run: float, columns: Floats, en
     allowance = tuning.STALE_RATIO * math.pow(10.0, -tuning.SUSPICIOUS_SCORE)
     intake.excess = max(intake.excess + (score > tuning.SUSPICIOUS_SCORE) - allowance, 0.0)
     weight = importance(score, rules.gate, rules.deepest)
-    if offer(inbox, entries, columns, weight, rules.seed):
-        entries[inbox.waiting - 1, SCORE], entries[inbox.waiting - 1, IMPORTANCE] = np.float32(score), weight
-        for k in range(COLUMNS, entries.shape[1]):  # The zeroed bytes take no room when saved.
-            entries[inbox.waiting - 1, k] = np.float32(entries[inbox.waiting - 1, k])
+    if offer(inbox, entries, columns, weight, rules.seed, merged_at):
+        entries[inbox.waiting - 1, SCORE], entries[inbox.waiting - 1, IMPORTANCE] = score, weight
     return request | REFIT * is_full(inbox, entries) | STALE * (intake.excess > tuning.STALE_EXCESS)

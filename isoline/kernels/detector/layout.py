@@ -77,7 +77,8 @@ class Model(NamedTuple):
     timed: bool
     last: Floats
     columns: Floats
-    entries: Floats
+    entries: Singles
+    merged_at: int
     fit: Scorer
 
 
@@ -107,7 +108,7 @@ class Task(NamedTuple):
 
 _ROW, _TABLE, _PLACES = np.zeros(0), np.zeros((0, 0)), np.zeros(0, np.int64)
 _RECORDS = (np.zeros(1, kind) for kind in (STREAM, RULES, FEATURE, SIGHT, CYCLES))
-MODEL = HandleKind(Model._make([*_RECORDS, False, _ROW, _ROW, _TABLE, NO_LEVEL_SET]))
+MODEL = HandleKind(Model._make([*_RECORDS, False, _ROW, _ROW, _TABLE.astype(np.float32), 0, NO_LEVEL_SET]))
 TASK = HandleKind(
     Task(
         *(_PLACES, _PLACES, _PLACES, _TABLE, _TABLE, _ROW, _TABLE, np.zeros(0, np.int8), np.zeros((0, 0, 0))),

@@ -10,7 +10,17 @@ from isoline.kernels.compile.jit import internal, per_event
 from isoline.kernels.detector.calibration import Calibration, score_of
 from isoline.kernels.sampling.geometry import Geometry, no_geometry, place
 from isoline.kernels.svm.fourier import Series, estimate, no_series
-from isoline.kernels.svm.gaussian import FAR, add_feature, aligned_zeros, fill_exponents, log2_sum, smallest
+from isoline.kernels.svm.gaussian import (
+    FAR,
+    LEAST_SUM,
+    add_feature,
+    aligned_zeros,
+    as_centres,
+    fill_exponents,
+    log2_sum,
+    mutual_sums,
+    smallest,
+)
 
 UNSCORED, SETTLED, SUMMED, BELOW_LEVEL = range(4)
 
@@ -108,12 +118,16 @@ def _fill_gaps_from_nearest(
 
 
 def leave_out(
-    values: Floats, columns: Integers, points: Singles, centres: Singles, skips: Integers
+    values: Floats, columns: Integers, points: Singles, coefficients: Floats, skips: Integers
 ) -> Floats:
-    """`exact` for each row of a sample, without the centres in its range of the (2, n) `skips`."""
-    out, scratch = np.empty(len(points)), aligned_zeros(centres.shape[1])
-    _leave_out(values, columns, points.copy(), centres, skips, scratch, out)
-    return out
+    """`exact` at each row of a sample, without its range of rows in the (2, n) `skips`.
+
+    If one row skips another, the other must skip it too. The largest coefficient is 1.
+    """
+    centres = as_centres(points)
+    sums, scratch = mutual_sums(points, centres, coefficients, skips[0]), aligned_zeros(centres.shape[1])
+    _leave_out(values, columns, points.copy(), coefficients, skips, centres, scratch, sums)
+    return sums[: len(points)]
 
 
 @per_event
@@ -121,13 +135,24 @@ def _leave_out(
     values: Floats,
     columns: Integers,
     points: Singles,
-    centres: Singles,
+    coefficients: Floats,
     skips: Integers,
+    centres: Singles,
     scratch: Singles,
-    out: Floats,
+    sums: Floats,
 ) -> None:
+    """Take the logarithm of each sum, or sum again where a row has gaps or lies far from all others."""
+    first, last = len(points), 0
     for i in range(len(points)):
-        gaps = 0
-        for column in columns:
-            gaps += not math.isfinite(values[i, column])
-        out[i] = exact(values[i], columns, gaps, points[i], centres, skips[0, i], skips[1, i], scratch)
+        centres[-1, i] = FAR
+        if coefficients[i]:
+            centres[-1, i], first, last = abs(math.log2(coefficients[i])), min(first, i), i
+    for i in range(len(points)):
+        gaps, start, end = 0, skips[0, i], skips[1, i]
+        for a in range(len(columns)):
+            gaps += not math.isfinite(values[i, columns[a]])
+        if sums[i] > LEAST_SUM and not gaps:
+            sums[i] = math.log2(sums[i])
+        else:
+            end = start if start <= first and last < end else end  # Something must be left to sum.
+            sums[i] = exact(values[i], columns, gaps, points[i], centres, start, end, scratch)

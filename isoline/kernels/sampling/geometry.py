@@ -11,7 +11,8 @@ from isoline.kernels.compile.jit import inner_loop, internal, per_event
 # The fields of Geometry.axes. A coordinate is (value - CENTRE) · INVERSE_SCALE. It grows as a logarithm
 # past KNEE, and is 0 on the side that SIDE (+1 for a rise, -1 for a fall, 0 for both) does not watch.
 KNEE, CENTRE, INVERSE_SCALE, SIDE = range(4)
-WIDEST_KNEE = 1e6  # Where KNEE is 0. It keeps squares within float32.
+WIDEST_KNEE = 1e6  # It keeps squares within float32.
+NO_WHITENING = np.zeros((0, 0), np.float32)
 
 
 class Geometry(NamedTuple):
@@ -23,28 +24,41 @@ class Geometry(NamedTuple):
 
 
 def no_geometry() -> Geometry:
-    return Geometry(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros((0, 0), np.float32))
+    return Geometry(np.zeros(0, np.int64), np.zeros((0, 4)), NO_WHITENING)
 
 
-def checked_geometry(columns: Integers, axes: Floats, whitening: Singles, width: int) -> Geometry:
+def checked_geometry(
+    columns: Integers, axes: Floats, whitening: Singles, width: int, knee: float
+) -> Geometry:
     """A saved geometry for rows of this `width`. Raises `ValueError` if its parts do not fit together."""
-    columns, dimension = np.array(columns, np.int64).reshape(-1), np.size(columns)
-    if not 0 < dimension <= width or columns.min() < 0 or columns.max() >= width:
+    columns = np.ravel(columns).astype(np.int64)
+    if not 0 < len(columns) <= width or not all(0 <= column < width for column in columns.tolist()):
         raise ValueError("a fit uses a column that the model does not have")
-    size = dimension if np.size(whitening) else 0
-    matrix = np.array(whitening, np.float32, order="C").reshape(size, size)
-    return Geometry(columns, np.array(axes, float, order="C").reshape(dimension, 4), matrix)
+    axes = np.reshape(axes, (len(columns), 4)).astype(float, order="C")
+    axes[:, KNEE] = knee  # Formats 1 and 2 did not save it.
+    if not np.size(whitening):
+        return Geometry(columns, axes, NO_WHITENING)
+    return Geometry(columns, axes, np.reshape(whitening, (len(columns),) * 2).astype(np.float32, order="C"))
 
 
 def place_rows(values: Floats, geometry: Geometry, stretch: float) -> Singles:
     """`place` for each of the (n, width) rows."""
     points = np.empty((len(values), len(geometry.columns)), np.float32)
-    _place_rows(values, geometry, stretch, points, np.empty(points.shape[1], np.float32))
+    _place_rows(values, *geometry, stretch, points, np.empty(points.shape[1], np.float32))
     return points
 
 
 @per_event
-def _place_rows(values: Floats, geometry: Geometry, stretch: float, points: Singles, scaled: Singles) -> None:
+def _place_rows(
+    values: Floats,
+    columns: Integers,
+    axes: Floats,
+    whitening: Singles,
+    stretch: float,
+    points: Singles,
+    scaled: Singles,
+) -> None:
+    geometry = Geometry(columns, axes, whitening)  # Python takes longer to pass a tuple than its parts.
     for i in range(len(values)):
         place(values[i], geometry, stretch, scaled, points[i])
 
@@ -63,7 +77,7 @@ def place(row: Floats, geometry: Geometry, stretch: float, scaled: Singles, poin
             scaled[a] = 0.0
             gaps += 1
             continue
-        value, knee = (value - axes[a, CENTRE]) * axes[a, INVERSE_SCALE], axes[a, KNEE] or WIDEST_KNEE
+        value, knee = (value - axes[a, CENTRE]) * axes[a, INVERSE_SCALE], axes[a, KNEE]
         if abs(value) > knee:
             value = math.copysign(knee * (1 + math.log(min(abs(value) / knee, 1e300))), value)
         scaled[a] = 0.0 if value * axes[a, SIDE] < 0 else value

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from isoline.kernels.arrays import Floats
+from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.compile.jit import internal
 from isoline.kernels.sampling.reservoir import admit
 
 # An entry begins with these two, goes on with what its model notes, and ends with the event's columns.
+# INDEX counts events from the last merge, so that float32 can hold it.
 INDEX, WEIGHT, NOTES = range(3)
 INBOX = np.dtype(
     [
@@ -23,19 +24,21 @@ _LARGEST = 1e37  # The reservoir is float32.
 
 
 @internal
-def is_full(inbox: Any, entries: Floats) -> bool:
+def is_full(inbox: Any, entries: Floats | Singles) -> bool:
     """A model must not `offer` an event while this holds."""
     return not 0 <= inbox.waiting < len(entries)
 
 
 @internal
-def offer(inbox: Any, entries: Floats, row: Floats, importance: float, seed: int) -> bool:
+def offer(
+    inbox: Any, entries: Floats | Singles, row: Floats, importance: float, seed: int, merged_at: int
+) -> bool:
     """Returns whether the latest event was admitted, as the last entry in use."""
     weight = admit(1.0, importance, inbox.threshold, seed, inbox.seen)
     if not weight:
         return False
     entry, first = entries[inbox.waiting], entries.shape[1] - len(row)
-    entry[INDEX], entry[WEIGHT] = inbox.seen, weight
+    entry[INDEX], entry[WEIGHT] = inbox.seen - merged_at, weight
     for j in range(len(row)):
         entry[first + j] = min(max(row[j], -_LARGEST), _LARGEST) if math.isfinite(row[j]) else math.nan
     inbox.waiting += 1

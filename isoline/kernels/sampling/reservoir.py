@@ -5,6 +5,8 @@ probability, so weighted sums over the sample estimate sums over the whole strea
 is a factor on the weights. τ is whatever fills the reservoir; new events pass the same test on arrival.
 """
 
+import math
+
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Integers
@@ -26,28 +28,59 @@ def thin(weights: Floats, importance: Floats, capacity: int, draw: float) -> tup
     Systematic sampling in order of importance, from one uniform `draw`, keeps each stratum's total weight
     almost exactly.
     """
-    sizes = weights * importance
-    if np.count_nonzero(sizes) <= capacity:
+    if np.count_nonzero(weights) <= capacity:
         return weights, 0.0
-    ascending = np.sort(sizes)
-    # With the k largest kept for certain, the others share the remaining places.
-    thresholds = np.cumsum(ascending)[-capacity:] / np.arange(1, capacity + 1)
-    threshold = float(thresholds.min())
-    order = np.argsort(importance, kind="stable")
-    chances = np.minimum(sizes[order] / threshold, 1.0)
-    kept = order[_systematic(chances, capacity, draw) > 0]
-    thinned = np.zeros(len(weights))
-    thinned[kept] = np.maximum(weights[kept], threshold / importance[kept])
-    return thinned, threshold
+    order, (thinned, chances) = importance.argsort(kind="stable"), np.zeros((2, len(weights)))
+    return thinned, _thin(weights, importance, order, draw, chances, np.empty(capacity, np.int64), thinned)
+
+
+@per_event
+def _thin(
+    weights: Floats,
+    importance: Floats,
+    order: Integers,
+    draw: float,
+    chances: Floats,
+    picks: Integers,
+    thinned: Floats,
+) -> float:
+    # Rows that reach τ are kept for certain, and the others share the remaining places. So τ falls, and
+    # more rows reach it, until it settles.
+    threshold = math.inf
+    while True:
+        rest, places = 0.0, len(picks)
+        for i in range(len(weights)):
+            size = weights[i] * importance[i]
+            rest += size if size < threshold else 0.0
+            places -= size >= threshold
+        if not 0 < rest / places < threshold:
+            break
+        threshold = rest / places
+    for k in range(len(order)):
+        chances[k] = min(weights[order[k]] * importance[order[k]] / threshold, 1.0)
+    _pick_evenly(chances, draw, picks)
+    for k in range(len(picks)):
+        i = order[picks[k]]
+        thinned[i] = max(weights[i], threshold / importance[i])
+    return threshold
 
 
 def representatives(weights: Floats, count: int) -> Integers:
     """`count` row numbers, each row in proportion to its weight: an unweighted view of the sample."""
-    return np.repeat(np.arange(len(weights)), _systematic(weights, count, 0.5))
-
-
-def _systematic(sizes: Floats, count: int, draw: float) -> Integers:
-    edges = np.cumsum(sizes)
-    picks = (edges * (count / edges[-1]) + draw).astype(np.int64)
-    picks[1:] -= picks[:-1].copy()
+    picks = np.empty(count, np.int64)
+    _pick_evenly(weights, 0.5, picks)
     return picks
+
+
+@per_event
+def _pick_evenly(sizes: Floats, draw: float, picks: Integers) -> None:
+    """Lay the sizes end to end, and pick the rows at even steps along them."""
+    total = 0.0
+    for i in range(len(sizes)):
+        total += sizes[i]
+    i, edge, step = -1, 0.0, total / len(picks)
+    for k in range(len(picks)):
+        while i < len(sizes) - 1 and not edge >= (k + 1 - draw) * step:
+            i += 1
+            edge += sizes[i]
+        picks[k] = i

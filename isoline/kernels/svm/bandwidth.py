@@ -1,11 +1,13 @@
 """The bandwidth schedule σₙ = c · n^(-rate)."""
 
 import math
+from functools import cache
 
 import numpy as np
 from scipy.special import chdtri
 
 from isoline.kernels.arrays import Floats, Singles
+from isoline.kernels.compile.jit import per_event
 
 _RESERVOIRS_SUPPORTED = 3
 _REFERENCE_COUNT = 768  # The effective count at 1,024 events, where the constant is set.
@@ -27,34 +29,54 @@ def bandwidth(constant: float, rate: float, n: float, reservoir_size: int) -> fl
     return float(constant * effective_count(n, reservoir_size) ** -rate)
 
 
-def pair_distances(points: Floats | Singles) -> Floats:
+def pair_distances(points: Singles) -> Floats:
     """The distances above zero among 2n pairs of the points, in rising order; [1] if all are equal."""
-    count = len(points)
-    differences = np.concatenate([points - np.roll(points, count // parts, axis=0) for parts in (2, 3)])
-    squares = np.einsum("ij,ij->i", differences, differences)
-    squares = np.sort(squares[squares > 1e-8])
-    return np.sqrt(squares, dtype=float) if len(squares) else np.ones(1)
+    distances = np.ones(2 * len(points))
+    distances = distances[: _fill_distances(points, distances) or 1]
+    distances.sort()
+    return distances
 
 
-def median_distance(points: Floats | Singles) -> float:
-    """The median distance between distinct points."""
-    distances = pair_distances(points)
-    return float(distances[len(distances) // 2])
+@per_event
+def _fill_distances(points: Singles, distances: Floats) -> int:
+    found = 0
+    for parts in range(2, 4):
+        for i in range(len(points)):
+            square, other = 0.0, i - len(points) // parts
+            for a in range(points.shape[1]):
+                square += (points[i, a] - points[other, a]) * (points[i, a] - points[other, a])
+            if square > 1e-8:
+                distances[found] = math.sqrt(square)
+                found += 1
+    return found
 
 
-def one_class_sigma(plain: Singles, sharpened: Singles) -> float:
-    """The detector's σ at 1,024 events, from a sample before and after its modes were pulled apart.
+def percentile(distances: Floats, percent: int) -> float:
+    """Of the rising `pair_distances`."""
+    return distances.item(len(distances) * percent // 100)
+
+
+def one_class_sigma(distances: Floats, dimension: int) -> float:
+    """The detector's σ at 1,024 events, from a sample's `pair_distances`.
 
     It is a share of the median distance, or less on data that lie along a curve. It is widened where tails
-    are longer than a normal distribution's, since alarms are decided there, and is always wide enough for a
-    typical point to see 5% of the others.
+    are longer than a normal distribution's, since alarms are decided there.
     """
-    dimension, distances = plain.shape[1], pair_distances(plain)
-    near, median, far = (float(distances[len(distances) * percent // 100]) for percent in (5, 50, 99))
-    tail = far / median / math.sqrt(chdtri(dimension, 0.01) / chdtri(dimension, 0.5))
+    near, median, far = percentile(distances, 5), percentile(distances, 50), percentile(distances, 99)
+    tail = far / median / _normal_tail(dimension)
     sigma = min(0.25 * dimension / (dimension + 0.3) * median, max(near, 0.12 * median)) * max(tail, 1.0)
-    distances = distances if sharpened is plain else pair_distances(sharpened)
-    return max(min(sigma, min(0.15 * dimension, 0.5) * median), 0.6 * float(distances[len(distances) // 20]))
+    return min(sigma, min(0.15 * dimension, 0.5) * median)
+
+
+def least_sigma(distances: Floats) -> float:
+    """Wide enough for a typical point to see 5% of the others."""
+    return 0.6 * percentile(distances, 5)
+
+
+@cache
+def _normal_tail(dimension: int) -> float:
+    """The 99th percentile of the distances between normal points, over their median."""
+    return math.sqrt(chdtri(dimension, 0.01) / chdtri(dimension, 0.5))
 
 
 def next_bandwidth(

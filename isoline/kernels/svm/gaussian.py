@@ -5,15 +5,17 @@ feature, so that every inner loop runs over contiguous memory.
 """
 
 import math
+from ctypes import addressof, c_char
 
 import numpy as np
 from numpy import float32 as f32
 
-from isoline.kernels.arrays import Floats, Singles
+from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.compile.fastmath import LOG2_E, exp2
 from isoline.kernels.compile.jit import inner_loop, per_event
 
 FAR = f32(1e36)  # A squared distance that takes a centre out of a sum.
+LEAST_SUM = 2.0**-60  # A smaller sum of kernels is precise only in the log domain.
 LANES = 64  # Padding to whole vectors saves each loop its scalar remainder.
 
 
@@ -30,7 +32,7 @@ def log_volume(sigma: float, dimension: int) -> float:
 def aligned_zeros(count: int) -> Singles:
     """Zeros that start on a cache line: vector loads that straddle two take twice as long."""
     memory = np.zeros(count + 16, f32)
-    start = -memory.__array_interface__["data"][0] % 64 // 4
+    start = -addressof(c_char.from_buffer(memory.data)) % 64 // 4
     return memory[start : start + count]
 
 
@@ -92,10 +94,43 @@ def _shifted_sum(exponents: Singles, count: int, shift: f32) -> f32:
 def log2_sum(exponents: Singles, count: int) -> float:
     """log2 Σ 2**-exponents[i], however small. Coefficients must be at most 1."""
     total = _shifted_sum(exponents, count, f32(0.0))
-    if total > 2.0**-60:
+    if total > LEAST_SUM:
         return math.log2(total)
     shift = smallest(exponents, count)
     return math.log2(_shifted_sum(exponents, count, shift)) - np.float64(shift)
+
+
+def mutual_sums(points: Singles, centres: Singles, coefficients: Floats, ends: Integers) -> Floats:
+    """At each point, the sum over the others; `centres` are the same points. It is padded as they are.
+
+    Points i and j < i count for each other only if j < `ends[i]`. Each pair's kernel is computed once.
+    """
+    sums = np.zeros(centres.shape[1])
+    _fill_mutual_sums(points, centres, coefficients, ends, aligned_zeros(3 * len(sums)), sums)
+    return sums
+
+
+@inner_loop
+def _fill_mutual_sums(
+    points: Singles, centres: Singles, coefficients: Floats, ends: Integers, room: Singles, sums: Floats
+) -> None:
+    size, largest = len(sums), 0.0
+    shares, parts, scratch = room[:size], room[size : 2 * size], room[2 * size :]
+    for i in range(len(points)):
+        largest = max(largest, abs(coefficients[i]))
+    for i in range(len(points) if largest else 0):
+        shares[i] = coefficients[i] / largest
+        own, end, total = shares[i], np.int32(ends[i]), f32(0.0)
+        exponents = scratch[: (ends[i] + 31) // 32 * 32]
+        fill_exponents(points[i], centres, exponents)
+        for j in range(len(exponents)):
+            kernel = exp2(-exponents[j]) if np.int32(j) < end else f32(0.0)
+            total += shares[j] * kernel
+            parts[j] += own * kernel
+        parts[i] = total
+        if (len(points) - 1 - i) % 128 == 0:  # Longer sums in float32 would tell equal points apart.
+            for j in range(i + 1):
+                sums[j], parts[j] = sums[j] + parts[j] * largest, 0.0
 
 
 def signed_sums(points: Singles, centres: Singles, coefficients: Floats) -> Floats:

@@ -5,17 +5,8 @@ import math
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
-from isoline.kernels.compile.fastmath import exp2
-from isoline.kernels.compile.jit import inner_loop
 from isoline.kernels.svm.fit import SvmFit, bounded_exp
-from isoline.kernels.svm.gaussian import (
-    LANES,
-    aligned_zeros,
-    as_centres,
-    fill_exponents,
-    gaussian_sums,
-    log_volume,
-)
+from isoline.kernels.svm.gaussian import as_centres, gaussian_sums, log_volume, mutual_sums
 
 
 def l2_distance(f: SvmFit, g: SvmFit) -> float:
@@ -38,28 +29,9 @@ def relative_change(points: Singles, old: Floats, new: Floats) -> float:
     Both are smoothed by the same kernel and normalised to mass 1, so neither σ nor the scaling counts as a
     change. Self-pairs are left out: they would measure the turnover of the sample.
     """
-    points = points * np.float32(math.sqrt(0.5))
-    centres = as_centres(points)
-    coefficients = aligned_zeros(3 * centres.shape[1]).reshape(3, -1)
-    coefficients[0, : len(old)], coefficients[1, : len(new)] = old / old.sum(), new / new.sum()
-    norms, cross = _pair_sums(points, centres, coefficients[0], coefficients[1], coefficients[2])
-    return math.sqrt(max(1 - cross / norms, 0.0)) if norms > 0 else 0.0
-
-
-@inner_loop
-def _pair_sums(
-    points: Singles, centres: Singles, old: Singles, new: Singles, scratch: Singles
-) -> tuple[float, float]:
-    """Over pairs j < i: Σ (oldᵢ oldⱼ + newᵢ newⱼ) Kᵢⱼ and Σ (oldᵢ newⱼ + newᵢ oldⱼ) Kᵢⱼ."""
-    norms = cross = 0.0
-    for i in range(len(points)):
-        count = (i // LANES + 1) * LANES
-        fill_exponents(points[i], centres, scratch[:count])
-        with_old = with_new = np.float32(0.0)
-        for j in range(count):
-            kernel = exp2(-scratch[j]) if np.int32(j) < np.int32(i) else np.float32(0.0)
-            with_old += old[j] * kernel
-            with_new += new[j] * kernel
-        norms += old[i] * with_old + new[i] * with_new
-        cross += old[i] * with_new + new[i] * with_old
-    return norms, cross
+    points, old, new = points * np.float32(math.sqrt(0.5)), old / old.sum(), new / new.sum()
+    centres, ends = as_centres(points), np.arange(len(points))
+    apart, together = (
+        float(each @ mutual_sums(points, centres, each, ends)[: len(ends)]) for each in (old - new, old + new)
+    )
+    return math.sqrt(min(2 * apart / (apart + together), 1.0)) if apart > 0 and together > 0 else 0.0

@@ -12,8 +12,8 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.compile.fastmath import exp2
-from isoline.kernels.compile.jit import inner_loop, internal, per_event
-from isoline.kernels.svm.gaussian import aligned_zeros, as_centres, fill_exponents, signed_sums
+from isoline.kernels.compile.jit import internal, per_event, vector_step
+from isoline.kernels.svm.gaussian import aligned_zeros, as_centres, fill_exponents, mutual_sums
 
 LOSSES = ("hinge", "squared_hinge", "least_squares", "logistic")
 _HINGE, _SQUARED_HINGE, _LEAST_SQUARES, _LOGISTIC = range(4)
@@ -45,20 +45,23 @@ def solve(
     if start is None:
         beta = np.zeros(len(points)) if nu is None else nu * weights
     else:
-        beta = np.clip(start, 0, weights) if loss in ("hinge", "logistic") else start.copy()
-    centres = as_centres(points)
-    sums, scratch = np.zeros(centres.shape[1]), aligned_zeros(centres.shape[1])
-    sums[: len(points)] = signed_sums(points, centres, beta * labels)
+        beta = np.minimum(np.maximum(start, 0), weights) if loss in ("hinge", "logistic") else start.copy()
+    centres, signed = as_centres(points), beta * labels
+    sums, scratch = (
+        mutual_sums(points, centres, signed, np.arange(len(points))),
+        aligned_zeros(centres.shape[1]),
+    )
+    sums[: len(points)] += signed
     if t is None:
         # The points with the lowest sums are at their bound, so t is near the sum where the target is met.
-        order = np.argsort(sums[: len(points)])
-        t = float(sums[order[np.searchsorted(np.cumsum(weights[order]), target)]]) or 1.0
+        order = sums[: len(points)].argsort()
+        t = sums.item(order[weights.take(order).cumsum().searchsorted(target)]) or 1.0
     code = LOSSES.index(loss)
     t = _descend(points, centres, labels, weights, code, t, target, tolerance, beta, scratch, sums)
     return Solution(beta, t)
 
 
-@inner_loop
+@vector_step
 def _add_row(point: Singles, centres: Singles, step: float, scratch: Singles, sums: Floats) -> None:
     fill_exponents(point, centres, scratch)
     for i in range(len(sums)):

@@ -21,16 +21,17 @@ from isoline.kernels.classifier.classifying import (
     Learner,
 )
 from isoline.kernels.classifier.platt import follow_refit, new_platt
-from isoline.kernels.classifier.relevance import tamed_rows
+from isoline.kernels.compile.handle import Handle
 from isoline.kernels.compile.jit import entry_point
+from isoline.kernels.sampling.geometry import place_rows
 from isoline.kernels.svm.gaussian import LANES, aligned_zeros
 from isoline.kernels.svm.solver import LOSSES
-from isoline.models.classifier.fit import ClassifierFit
+from isoline.models.classifier.fit import NOTED, ClassifierFit
 from isoline.models.classifier.options import ClassifierOptions
 from isoline.models.classifier.refit import refit
 from isoline.models.core.engine import SCRATCH, KernelEngine, with_room
 from isoline.models.core.features import Features
-from isoline.models.core.sample import Columns, Sample
+from isoline.models.core.sample import Notes, Sample
 from isoline.models.state import State, saved_array
 
 _FIRST_FIT = 8
@@ -40,7 +41,8 @@ _SAVED_COUNTERS = ("seen", "refit_at", "threshold")
 
 
 class ClassifierEngine(KernelEngine[ClassifierFit, Learner]):
-    __slots__ = ("_features", "_options")
+    __slots__ = ("_features", "_options", "_ready_row", "_step_one")
+    _ready_row: Floats | None  # The features' buffer, if the handle reads it.
 
     def __init__(self, options: ClassifierOptions, features: Features, state: State | None = None) -> None:
         super().__init__(options.half_life or _HALF_LIFE)
@@ -54,7 +56,7 @@ class ClassifierEngine(KernelEngine[ClassifierFit, Learner]):
                 counters["inbox"][name] = state["counters"][name]
             self._set_marks(*state["marks"])
             classes, platt = saved_array(state["classes"], classes), saved_array(state["platt"], platt)
-            entries = state["inbox"].T[: options.reservoir_size]
+            entries = self._saved_entries(state, len(state["inbox"]))[: options.reservoir_size]
         self._lay_out(counters, classes, platt, entries, np.zeros(features.width))
 
     @property
@@ -64,6 +66,7 @@ class ClassifierEngine(KernelEngine[ClassifierFit, Learner]):
     def get_state(self) -> State:
         learner, counters = self.handle.parts, {name: self.inbox[name].item() for name in _SAVED_COUNTERS}
         return self._state() | {
+            "fitted": self.fit and self.fit.get_state(),
             "counters": counters,
             "classes": learner.classes.copy(),
             "platt": learner.platt.copy(),
@@ -71,15 +74,11 @@ class ClassifierEngine(KernelEngine[ClassifierFit, Learner]):
 
     def one(self, row: Floats, task: int) -> float:
         """`step_one`, on the buffer that the features have just filled."""
-        if row is not self.plain_row:
+        if row is not self._ready_row:
             if row is not self.handle.parts.row:
                 self._prepare(row)
-            self.event, self.address = (
-                entry_point(classifying.step_one, (numba.int64,) * 2),
-                self.handle.address,
-            )
-            self.plain_row = row
-        return self.event(self.address, task)
+            self._step_one, self._ready_row = entry_point(classifying.step_one, (numba.int64,) * 2), row
+        return self._step_one(self.handle.address, task)
 
     def many(
         self, rows: Floats, signs: NDArray[np.int8], start: int, answers: Floats, ready: Flags
@@ -130,7 +129,7 @@ class ClassifierEngine(KernelEngine[ClassifierFit, Learner]):
         recent = entries[: len(waiting)][waiting[:, BETA] != 0]
         if len(recent):
             centres[:-1, : len(recent)] = (
-                tamed_rows(recent[:, VALUES:].copy(), boundary.geometry) * boundary.gains
+                place_rows(recent[:, VALUES:].copy(), boundary.geometry, 1.0) * boundary.gains
             ).T
             coefficients[: len(recent)] = recent[:, SIGN] * recent[:, BETA] / boundary.t
         inbox["waiting"], counters["recent"] = len(waiting), len(recent)
@@ -143,9 +142,10 @@ class ClassifierEngine(KernelEngine[ClassifierFit, Learner]):
             coefficients,
             LOSSES.index(options.loss),
             options.seed,
+            self._merged_at,
         )
         room = (SCRATCH, np.zeros((2, width), np.float32), row, np.zeros(width + 2))
-        self._hold(Learner(*memory, boundary, *room), LEARNER)
+        self._ready_row, self.handle = None, Handle(Learner(*memory, boundary, *room), LEARNER)
 
     def _forget(self) -> None:
         """Let the labels since the loss began to rise outweigh all before."""
@@ -157,20 +157,22 @@ class ClassifierEngine(KernelEngine[ClassifierFit, Learner]):
 
     def _with_inbox(self) -> tuple[Sample, float]:
         """Each class has the same claim on the reservoir, shared among its rows by weight and surprise."""
-        (old, weights), entries = self._faded(), self.waiting
-        new: Columns = {
+        entries = self.waiting
+        old, weights = self._faded(NOTED, entries)
+        new: Notes = {
             "weight": weights,
-            "sign": entries[:, SIGN].astype(np.int8),
+            "sign": entries[:, SIGN],
             "surprise": entries[:, SURPRISE].astype(np.float32),
-            "beta": entries[:, BETA].astype(np.float32),
-            "values": entries[:, VALUES:],
+            "beta": entries[:, BETA],
+            "importance": np.empty(len(entries)),
         }
-        parts = [new, old.columns] if len(old) else [new]
         claims = np.ones(2) + sum(
-            np.bincount(rows["sign"] > 0, rows["weight"] * rows["surprise"], 2) for rows in parts
+            np.bincount(rows["sign"] > 0, rows["weight"] * rows["surprise"], 2) for rows in (new, old)
         )
         self.handle.parts.classes[:, FACTOR] = factors = (claims.sum() / claims).astype(np.float32)
-        for rows in parts:
-            rows["importance"] = rows["surprise"] * factors[(rows["sign"] + 1) // 2]
-        merged, threshold = self._merged(old, new, self._options, self._options.reservoir_size)
+        for rows in new, old:
+            rows["importance"][:] = rows["surprise"] * factors.take(rows["sign"] > 0)
+        merged, threshold = self._merged(
+            old, new, entries[:, VALUES:], self._options, self._options.reservoir_size
+        )
         return merged.kept(), threshold

@@ -6,8 +6,8 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.classifier.classifying import Boundary
-from isoline.kernels.classifier.relevance import tamed_rows
-from isoline.kernels.sampling.geometry import checked_geometry
+from isoline.kernels.classifier.relevance import TAMING_KNEE
+from isoline.kernels.sampling.geometry import checked_geometry, place_rows
 from isoline.kernels.svm.fourier import checked_series
 from isoline.kernels.svm.gaussian import aligned_zeros, as_centres
 from isoline.models.core.sample import Sample
@@ -15,12 +15,12 @@ from isoline.models.options import MAX_FREQUENCIES
 from isoline.models.results import FitReport
 from isoline.models.state import State, saved_array
 
-_COLUMNS = {"sign": np.int8, "surprise": np.float32, "beta": np.float32}
+NOTED = ("weight", "importance", "sign", "surprise", "beta")
 
 
 @dataclass(frozen=True, eq=False)
 class ClassifierFit:
-    """`sample` also has the columns "sign", "surprise" and "beta". `relevance` is for the next fit."""
+    """`relevance` is for the next fit."""
 
     sample: Sample
     boundary: Boundary
@@ -33,7 +33,7 @@ class ClassifierFit:
         boundary = self.boundary
         return {
             "origin": self.sample.origin,
-            "sample": self.sample.columns,
+            "sample": self.sample.get_state(),
             "geometry": boundary.geometry._asdict(),
             "gains": boundary.gains,
             "waves": boundary.series.waves,
@@ -51,13 +51,13 @@ class ClassifierFit:
     def from_state(cls, state: State, seed: int, width: int) -> "ClassifierFit":
         """For rows of this `width`. Raises `ValueError` if the parts do not fit together."""
         sample, report = (
-            Sample.checked(state["origin"], state["sample"], _COLUMNS, width),
+            Sample.checked(state["origin"], state["sample"], NOTED, width),
             FitReport(**state["report"]),
         )
-        geometry = checked_geometry(**state["geometry"], width=len(sample.origin))
+        geometry = checked_geometry(**state["geometry"], width=len(sample.origin), knee=TAMING_KNEE)
         gains = saved_array(state["gains"], np.empty(len(geometry.columns), np.float32))
         series = checked_series(seed, len(gains), state["waves"], state["bells"], MAX_FREQUENCIES)
-        support = laid_out(tamed_rows(sample.values, geometry) * gains, sample, state["t"])
+        support = laid_out(place_rows(sample.values, geometry, 1.0) * gains, sample, state["t"])
         boundary = Boundary(
             geometry, gains, *support, series, *(float(state[name]) for name in ("error", "t", "damping"))
         )

@@ -6,8 +6,8 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.classifier.classifying import Boundary
-from isoline.kernels.classifier.relevance import relevance_of, survey, tamed_rows
-from isoline.kernels.sampling.geometry import CENTRE, INVERSE_SCALE, Geometry
+from isoline.kernels.classifier.relevance import TAMING_KNEE, relevance_of, survey
+from isoline.kernels.sampling.geometry import CENTRE, INVERSE_SCALE, KNEE, NO_WHITENING, Geometry, place_rows
 from isoline.kernels.sampling.reservoir import representatives
 from isoline.kernels.sampling.scaling import centre_and_scale
 from isoline.kernels.svm import bandwidth
@@ -31,7 +31,7 @@ _SMALLEST_T = 1e-4  # As a share of the mean weight. Below it the fit only inter
 def refit(
     sample: Sample, order: Integers, options: ClassifierOptions, n: int, last: ClassifierFit | None
 ) -> ClassifierFit:
-    """Fit the sample, drawn from `n` labels. `order` has the row's places in name order."""
+    """Fit the sample, drawn from `n` labels, and note its β. `order` has the row's places in name order."""
     values, weights, rows = sample.values, sample["weight"].astype(float), len(sample)
     # By importance, so that the scales suit both classes and the ground between them.
     typical = representatives(weights * sample["importance"], min(rows, _SCALING_ROWS))
@@ -39,9 +39,10 @@ def refit(
     relevance, dimension = np.ones(len(order)), len(geometry.columns)
     if last:
         relevance[last.boundary.geometry.columns] = last.relevance
-    relevance, points = relevance[geometry.columns], tamed_rows(values, geometry)
+    relevance, points = relevance[geometry.columns], place_rows(values, geometry, 1.0)
 
-    reference = 0.55 * dimension / (dimension + 3) * bandwidth.median_distance(points[typical] * relevance)
+    distances = bandwidth.pair_distances(points[typical] * relevance.astype(np.float32))
+    reference = 0.55 * dimension / (dimension + 3) * bandwidth.percentile(distances, 50)
     previous = last.constant if last else None
     sigma, constant = bandwidth.next_bandwidth(
         reference,
@@ -64,7 +65,7 @@ def refit(
     t = min(max(t, _SMALLEST_T * total / rows), 1e15 * total)
     signs, start = sample["sign"].astype(float), sample["beta"].astype(float)
     beta, _ = solve(points, weights, labels=signs, loss=options.loss, t=t, start=start, tolerance=_TOLERANCE)
-    sample = sample.with_columns(beta=beta.astype(np.float32))
+    sample["beta"][:] = beta
 
     centres, coefficients = laid_out(points, sample, t)
     series, error = _fourier_stage(points, sample, t, options)
@@ -88,8 +89,8 @@ def _fit_geometry(values: Floats, typical: Integers, order: Integers) -> Geometr
     columns, spans = order[used], spans[used]
     centre, scale = centre_and_scale(values[typical].take(columns, axis=1))
     axes = np.zeros((len(columns), 4))
-    axes[:, CENTRE], axes[:, INVERSE_SCALE] = centre, 1 / scale
-    return Geometry(columns, axes, np.empty((0, 0), np.float32))
+    axes[:, KNEE], axes[:, CENTRE], axes[:, INVERSE_SCALE] = TAMING_KNEE, centre, 1 / scale
+    return Geometry(columns, axes, NO_WHITENING)
 
 
 def _default_t(options: ClassifierOptions, total_weight: float, n: int, dimension: int) -> float:

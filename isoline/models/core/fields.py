@@ -19,6 +19,7 @@ from isoline.models.events.times import NO_TIME, to_microseconds
 from isoline.models.options import MAX_FEATURES
 from isoline.models.state import State
 
+UNUSUAL_CELL = (KeyError, ValueError, TypeError, OverflowError, struct.error)  # From fetching and packing.
 _QUARTER_HOUR = 900 * 10**6  # Clocks change only on these.
 
 
@@ -28,16 +29,22 @@ class FieldOrder(NamedTuple):
     names: tuple[Hashable, ...]
     places: dict[Hashable, int]
     gaps: dict[Hashable, float]  # NaN for each field, be it a feature or not.
-    get: Callable[[Any], Any]
+    get: Callable[[Any], Any]  # An event's features, and then its other fields.
 
 
 @lru_cache(maxsize=256)
 def _layout(names: tuple[Hashable, ...], reserved: tuple[str, ...]) -> FieldOrder:
-    # Something is fetched after the features, so that `itemgetter` returns a tuple even for one.
-    get = itemgetter(*names, *(reserved or names[:1])) if names else itemgetter(0)
+    # A lone feature is fetched twice, so that `itemgetter` returns a tuple.
+    fields = names + reserved
+    get = itemgetter(*fields * (1 + (len(fields) == 1))) if names else itemgetter(0)
     return FieldOrder(
         names, {name: j for j, name in enumerate(names)}, dict.fromkeys(names + reserved, math.nan), get
     )
+
+
+def packer(buffer: Any) -> Callable[..., None]:
+    """A function that writes its arguments into a buffer of as many floats, faster than NumPy does."""
+    return partial(struct.Struct(f"{len(buffer)}d").pack_into, buffer.data, 0)
 
 
 @lru_cache(maxsize=4096)
@@ -67,7 +74,7 @@ class FieldReader:
     """
 
     __slots__ = (
-        *("_cells", "_fixed_columns", "_get", "_last_time", "_pack", "_reserved", "_size", "buffer"),
+        *("_cells", "_count", "_fixed_columns", "_get", "_pack", "_reserved", "_size", "buffer"),
         *("categorical", "lags", "layout", "names", "seasonal", "time", "zone"),
     )
     _cells: tuple[Any, ...]
@@ -88,7 +95,6 @@ class FieldReader:
         self.time, self.seasonal, self.zone = time, bool(seasonality), ZoneInfo(timezone)
         self.lags, self.categorical, self._fixed_columns = lags, tuple(categorical), fixed_columns
         self._reserved = self.categorical if time is None else (time, *self.categorical)
-        self._last_time: tuple[Any, int] = (None, NO_TIME)
         self._lay_out(())
 
     def vector(self, x: Mapping[Any, Any], learn: bool) -> Floats:
@@ -100,9 +106,9 @@ class FieldReader:
             get, pack = self._get, self._pack
             cells = get(x)
             if cells != self._cells:  # An event is usually learned right after it is scored.
-                pack(*cells)
+                pack(*cells[: self._count])
                 self._cells = cells
-        except (KeyError, ValueError, TypeError, OverflowError, struct.error):
+        except UNUSUAL_CELL:
             x = self._completed(x, learn)
             numbers = [cell if type(cell) is float else to_number(cell) for cell in map(x.get, self.names)]
             self._cells, self.buffer[:] = (), numbers
@@ -112,12 +118,10 @@ class FieldReader:
         """One event's time in microseconds on the zone's own clock, or NO_TIME."""
         if self.seasonal and self.time not in x:
             raise self._no_time(x)
-        cell, (last_cell, time) = x.get(self.time), self._last_time
-        if cell is not last_cell:  # An event is usually learned right after it is scored.
-            time = to_microseconds(cell, self.zone)
-            time += 0 if time == NO_TIME else _offset(self.zone, time // _QUARTER_HOUR)
-            self._last_time = cell, time
-        return time
+        time = to_microseconds(x.get(self.time), self.zone)
+        if time == NO_TIME or self.zone.key == "UTC":
+            return time
+        return time + _offset(self.zone, time // _QUARTER_HOUR)
 
     def categories(self, x: Mapping[Any, Any]) -> list[str | None]:
         return [to_category(x.get(name)) for name in self.categorical]
@@ -166,27 +170,23 @@ class FieldReader:
         completed = {**self.layout.gaps, **x}
         if learn and len(completed) != len(self.layout.gaps):
             self.register(x)
+        if self._size < 0:
+            self._make_buffer()
         return completed
 
     def _lay_out(self, names: tuple[Hashable, ...]) -> None:
-        count, width = len(names), self._fixed_columns + len(names) * (self.lags + 1)
+        width = self._fixed_columns + len(names) * (self.lags + 1)
         if width > MAX_FEATURES:
             raise ValueError(f"{width} features, lags included, is over the limit of {MAX_FEATURES}")
-        # The usual event has exactly the known fields, and is copied without a Python loop.
-        layout, buffer = _layout(names, self._reserved), np.zeros(count + 1)
-        pack = partial(_packer(count + 1), buffer, 0)
-        if self._reserved:
-            pack = partial(_pack_first, pack, count)
-        size, values = len(layout.gaps), buffer[:count]
+        layout = _layout(names, self._reserved)
+        # No event has a size of -1, so the next one makes the buffer. A model fed by blocks needs none.
+        self.layout, self.names, self._size = layout, layout.names, -1
+
+    def _make_buffer(self) -> None:
+        """The usual event has exactly the known fields, and is copied without a Python loop."""
+        count, size = len(self.names), len(self.layout.gaps)
+        buffer = np.zeros(count)
+        pack = packer(buffer)
         # No call comes between these, so no Ctrl-C can.
-        self.layout, self.names, self._size, self._cells = layout, layout.names, size, ()
-        self._get, self._pack, self.buffer = layout.get, pack, values
-
-
-@lru_cache(maxsize=256)
-def _packer(count: int) -> Callable[..., None]:
-    return struct.Struct(f"{count}d").pack_into
-
-
-def _pack_first(pack: Callable[..., None], count: int, *cells: Any) -> None:
-    pack(*cells[:count], 0.0)
+        self._get, self._pack, self.buffer, self._cells = self.layout.get, pack, buffer, ()
+        self._count, self._size = count, size

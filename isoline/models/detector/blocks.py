@@ -1,6 +1,7 @@
 """Rows through one detector or many, in as few compiled calls as their refits allow."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numba
@@ -109,7 +110,6 @@ class BlockRun:
         self.measured = measured
         self.fits: list[tuple[int, FitReport]] = []
         self.explanations: dict[int, list[Cause]] = {}
-        self.contributions: dict[Hashable, float] = {}  # Of the last row that was explained.
 
     def run(self, times: Floats, mode: int, *, explain: bool, bands: bool, shapes: bool) -> Scores:
         engines = self._engines
@@ -152,8 +152,9 @@ class BlockRun:
         )
 
     def _explain(self, notes: Floats) -> None:
-        keys = self._starts.searchsorted(notes[:, 0], "right") - 1
-        for own in np.split(np.arange(len(keys)), np.flatnonzero(np.diff(keys)) + 1):
-            engine = self._engines[keys[own[0]]]
-            for row, shares, found in causes.explain(engine, notes[own], self._events, self.measured):
-                self.explanations[row], self.contributions = found, shares
+        keys = (self._starts.searchsorted(notes[:, 0], "right") - 1).tolist()
+        firsts = [i for i, key in enumerate(keys) if not i or key != keys[i - 1]]
+        for start, end in pairwise([*firsts, len(keys)]):
+            engine = self._engines[keys[start]]
+            for row, _, found in causes.explain(engine, notes[start:end], self._events, self.measured):
+                self.explanations[row] = found

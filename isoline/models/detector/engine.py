@@ -2,11 +2,15 @@
 
 import math
 import warnings
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from isoline.kernels.arrays import Floats
+from isoline.kernels.compile.handle import Handle
 from isoline.kernels.detector import intake, tuning
 from isoline.kernels.detector.feature import FEATURE, SIGHT
 from isoline.kernels.detector.intake import COLUMNS, IMPORTANCE, SCORE
@@ -16,8 +20,8 @@ from isoline.kernels.sampling.geometry import SIDE
 from isoline.kernels.sampling.inbox import INDEX
 from isoline.models.core.engine import KernelEngine, with_room
 from isoline.models.core.fields import FieldReader
-from isoline.models.core.sample import Columns
-from isoline.models.detector.fit import DetectorFit
+from isoline.models.core.sample import Sample
+from isoline.models.detector.fit import NOTED, DetectorFit
 from isoline.models.detector.refit import refit, roles_for
 from isoline.models.detector.rules import Rules
 from isoline.models.detector.space import Chosen
@@ -29,8 +33,14 @@ _YOUNG = 4096  # Events.
 _ROOM = 16  # The inbox grows by so many entries at least.
 _NOTHING = Model(
     *(np.zeros(0, STREAM), np.zeros(0), np.zeros(0, FEATURE), np.zeros(0, SIGHT), NO_CYCLES, False),
-    *(np.zeros(0), np.zeros(0), np.zeros((0, COLUMNS)), NO_LEVEL_SET),
+    *(np.zeros(0), np.zeros(0), np.zeros((0, COLUMNS), np.float32), 0, NO_LEVEL_SET),
 )
+
+
+@lru_cache(maxsize=256)
+def name_order(sources: tuple[Hashable, ...]) -> tuple[int, ...]:
+    """The features' places in the order of their names, so that their order of arrival decides nothing."""
+    return tuple(sorted(range(len(sources)), key=lambda j: str(sources[j])))
 
 
 class DetectorEngine(KernelEngine[DetectorFit, Model]):
@@ -41,10 +51,13 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
     def __init__(self, rules: Rules, fields: FieldReader, state: State | None = None) -> None:
         super().__init__(rules.options.half_life or tuning.HALF_LIFE)
         self.rules, self.fields = rules, fields
-        model = _NOTHING._replace(stream=np.zeros(1, STREAM))
-        model.stream["inbox"]["refit_at"] = _FIRST_FIT
-        self._attach(self._widened(model if state is None else self._saved_model(state), False))
-        self._refit_if_sides_changed()
+        if state is None:
+            stream = np.zeros(1, STREAM)
+            stream[0]["inbox"]["refit_at"] = _FIRST_FIT
+            self._attach(self._widened(_NOTHING, False) if self.sources else _NOTHING, stream=stream)
+        else:
+            self._attach(self._widened(self._saved_model(state), False))
+            self._refit_if_sides_changed()
 
     @property
     def model(self) -> Model:
@@ -75,7 +88,8 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
     def _refit_if_sides_changed(self) -> None:
         if self.fit:
             geometry = self.fit.level_set.geometry
-            if (geometry.axes[:, SIDE] != self.model.features["side"][geometry.columns // self.stride]).any():
+            sides = self.model.features["side"].take(geometry.columns // self.stride)
+            if geometry.axes[:, SIDE].tolist() != sides.tolist():
                 self.refit()
 
     def serve(self, request: int) -> bool:
@@ -90,13 +104,13 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
             self.cap_history(max(self.history() / 4, tuning.LEAST_HISTORY))
             self.model.stream["intake"]["excess"] = 0.0
             inbox["refit_at"] = min(inbox["refit_at"], max(inbox["seen"], self._merged_at + 2 * _FIRST_FIT))
-        waiting = self.waiting
-        if inbox["seen"] >= inbox["refit_at"] or len(waiting) >= self._most_waiting():
+        waiting, most = self.waiting, self._most_waiting()
+        if inbox["seen"] >= inbox["refit_at"] or len(waiting) >= most:
             self.refit()
-        elif not 0 <= inbox["waiting"] < len(self.model.entries):
+        elif request & intake.BEGAN or not 0 <= inbox["waiting"] < len(self.model.entries):
             inbox["waiting"] = len(waiting)
-            rows = min(len(waiting) * (8 if inbox["seen"] < _YOUNG else 3) // 2 + _ROOM, self._most_waiting())
-            self._attach(self.model._replace(entries=with_room(waiting, rows, waiting.shape[1])))
+            entries = with_room(waiting, self._room(inbox, most), waiting.shape[1])
+            self._attach(self.model, entries=entries)
         return self.revision != revision and self.fit is not None
 
     def restart(self) -> None:
@@ -116,54 +130,55 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
         self._set_marks(revision, born, self._merged_at + shift)
         self.inbox["seen"], self.inbox["refit_at"] = seen, seen + _FIRST_FIT
         if entries is not None:
+            entries[:, INDEX] -= self._merged_at
             self.fit, self.inbox["waiting"] = None, len(entries)
-            self._attach(model._replace(entries=with_room(entries, 0, entries.shape[1])))
-        elif self.fit:
-            self.fit = self.fit.with_columns(index=self.fit.sample["index"] + shift)
-        self.waiting[:, INDEX] += shift * (entries is None)
+            model = model._replace(entries=with_room(entries.astype(np.float32), 0, entries.shape[1]))
+        self._attach(model)
         if self.fit or len(self.waiting) >= _FIRST_FIT // 2:
             self.refit()
 
     def refit(self) -> None:
-        options, seen = self.rules.options, int(self.inbox["seen"])
-        old, weights = self._faded()
-        fit, threshold, phase = self.fit, float(self.inbox["threshold"]), 0.5
-        if len(old) or len(weights):
-            merged, threshold = self._merged(old, self._new_rows(weights), options, self._capacity())
-            if self.fit is None and (unknown := self.rules.named - set(self.sources)):
+        inbox, capacity = self.inbox, self._capacity()
+        fit, seen, threshold, phase = self.fit, int(inbox["seen"]), 0.0, 0.5
+        if fit or inbox["waiting"] > 0:
+            merged, threshold = self._with_inbox(seen - self._merged_at, capacity)
+            if fit is None and (unknown := self.rules.named - set(self.sources)):
                 warnings.warn(
                     f"direction or min_change names no feature seen so far: {unknown}", stacklevel=2
                 )
-            constant = self.fit.constant if self.fit else None
-            fit, phase = refit(
-                merged, self._chosen(), self.rules, self._capacity(), seen - self._born, constant
-            )
+            constant = fit.constant if fit else None
+            fit, phase = refit(merged, self._chosen(), self.rules, capacity, seen - self._born, constant)
         self._adopt(fit, threshold if fit else 0.0)
-        self.inbox["refit_at"] = seen + self._interval(phase)
+        inbox["refit_at"] = seen + self._interval(phase)
         self._settle()
 
     def get_state(self) -> State:
         model = self.model
-        stream, features = model.stream.copy(), model.features.copy()
-        stream["verdict"] = features["least_change"] = features["least_share"] = 0
+        stream, features = records_to_save(model.stream), records_to_save(model.features)
+        lagged, own = model.columns.copy(), features.view(FEATURE)
+        stream.view(STREAM)["verdict"] = 0
+        own["least_change"] = own["least_share"] = lagged[:: self.stride] = lagged[1 :: self.stride] = 0
         return self._state() | {
-            "stream": records_to_save(stream),
-            "each_feature": records_to_save(features),
+            "fitted": self.fit and self.fit.get_state(self._merged_at),
+            "stream": stream,
+            "each_feature": features,
             "slots": records_to_save(model.cycles["slots"]) if model.timed else None,
-            "lagged": np.where(np.arange(len(model.columns)) % self.stride < 2, 0.0, model.columns),
+            "lagged": lagged,
         }
 
     def _saved_model(self, state: State) -> Model:
         count = min(len(state["each_feature"]), len(self.sources))
-        model = self._widened(_NOTHING, state["slots"] is not None, count)
+        model = self._blank(count, state["slots"] is not None)
         if model.timed:
-            model.cycles["slots"] = saved_records(state["slots"], model.cycles["slots"])
+            slots = saved_records(state["slots"], model.cycles["slots"])
+            model.cycles.view(np.uint8)[:] = slots.view(np.uint8).ravel()
         self._set_marks(*state["marks"])
         width, seed = len(model.columns), self.rules.options.seed
-        self.fit = DetectorFit.from_state(state["fitted"], seed, width) if state["fitted"] else None
-        entries = saved_array(state["inbox"].T, np.empty((state["inbox"].shape[1], COLUMNS + width)))
+        if state["fitted"]:
+            self.fit = DetectorFit.from_state(state["fitted"], seed, width, self._merged_at)
+        entries = self._saved_entries(state, COLUMNS + width).astype(np.float32)
         stream = saved_records(state["stream"], np.zeros(1, STREAM))
-        stream["inbox"]["waiting"] = len(entries)
+        stream[0]["inbox"]["waiting"] = len(entries)
         return model._replace(
             stream=stream,
             features=saved_records(state["each_feature"], model.features),
@@ -171,54 +186,69 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
             entries=with_room(entries, 0, COLUMNS + width),
         )
 
-    def _widened(self, model: Model, timed: bool, count: int | None = None) -> Model:
-        count, timed = len(self.sources) if count is None else count, timed or model.timed
+    def _blank(self, count: int, timed: bool) -> Model:
+        """A model of so many features that have seen nothing, without a stream or an inbox."""
+        return _NOTHING._replace(
+            features=np.zeros(count, FEATURE),
+            sights=np.zeros(count, SIGHT),
+            cycles=np.zeros(count, CYCLES) if timed else NO_CYCLES,
+            timed=timed,
+            last=np.zeros(count),
+            columns=np.full(count * self.stride, np.nan),
+        )
+
+    def _widened(self, model: Model, timed: bool) -> Model:
+        count, timed = len(self.sources), timed or model.timed
         if count > len(model.features) or timed != model.timed:
-            features, columns = np.zeros(count, FEATURE), np.full(count * self.stride, np.nan)
-            cycles = np.zeros(count, CYCLES) if timed else NO_CYCLES
-            features[: len(model.features)], columns[: len(model.columns)] = model.features, model.columns
-            if model.timed:
-                cycles[: len(model.cycles)] = model.cycles
-            waiting = model.entries[: model.stream["inbox"]["waiting"].sum()]
-            entries = with_room(waiting, _ROOM, COLUMNS + len(columns))
+            old, model = model, self._blank(count, timed)
+            for name in ("features", "columns", "cycles")[: (2 + old.timed) * bool(len(old.features))]:
+                own = getattr(old, name).view(np.uint8)  # NumPy is slow to copy records by their fields.
+                getattr(model, name).view(np.uint8)[: len(own)] = own
+            waiting = old.entries[: old.stream[0]["inbox"]["waiting"] if len(old.entries) else 0]
             model = model._replace(
-                features=features, sights=np.zeros(count, SIGHT), cycles=cycles, timed=timed
+                stream=old.stream, entries=with_room(waiting, _ROOM, COLUMNS + len(model.columns))
             )
-            model = model._replace(last=np.zeros(count), columns=columns, entries=entries)
         self.rules.apply(model.features, self.sources)
         return model
 
-    def _attach(self, model: Model) -> None:
-        model.stream["verdict"]["is_current"] = 0
+    def _attach(self, model: Model, **changes: Any) -> None:
         level_set = self.fit.level_set if self.fit else NO_LEVEL_SET
+        model = model._replace(rules=self.rules.record, merged_at=self._merged_at, fit=level_set, **changes)
+        model.stream[0]["verdict"]["is_current"] = 0
         is_plain = len(model.features) == len(self.fields.names) and not self.fields.categorical
-        self._hold(model._replace(rules=self.rules.record, fit=level_set), MODEL)
-        self.layout = self.fields.layout if is_plain else None
+        self.handle, self.layout = Handle(model, MODEL), self.fields.layout if is_plain else None
 
     def _settle(self) -> None:
         """Begin again with an empty inbox, on the current fit."""
         model = self.model
-        state = model.stream["intake"]
+        state = model.stream[0]["intake"]
         if state["trusting"]:
             state["trusting"] = state["evidence"] = 0
-        # A young model soon fills its inbox. An old one, as in a fleet, takes room only as it needs it.
-        inbox = self.inbox
-        rows = inbox["refit_at"] - inbox["seen"] + 1 if inbox["seen"] < _YOUNG else _ROOM
-        entries = np.empty((max(min(rows, self._most_waiting()), 1), model.entries.shape[1]))
-        self._attach(model._replace(entries=entries))
+        rows = self._room(self.inbox, self._most_waiting())
+        self._attach(model, entries=np.empty((rows, model.entries.shape[1]), np.float32))
+
+    def _room(self, inbox: Any, most: int) -> int:
+        """A young model soon fills its inbox. An old one, as in a fleet, takes room only as it needs it."""
+        seen, waiting = int(inbox["seen"]), int(inbox["waiting"])
+        more = int(inbox["refit_at"]) - seen + 1 if seen < _YOUNG else waiting // 2
+        return min(waiting + max(more, _ROOM), most)
 
     def _make_way_for_new_features(self) -> None:
         """Old rows lack a feature that has begun, or have it in other terms. New ones must outweigh them."""
-        self.model.stream["crowd"] = np.count_nonzero(self.model.features["youth"])
-        fresh = np.repeat(self.model.features["seen"] == WARM_UP, self.stride)
-        self.waiting[:, COLUMNS:][:, fresh] = np.nan
+        model, waiting = self.model, self.waiting
+        model.stream[0]["crowd"] = np.count_nonzero(model.features["youth"])
+        fresh = (model.features["seen"] == WARM_UP).repeat(self.stride)
+        if len(waiting):
+            waiting[:, COLUMNS:][:, fresh] = np.nan
+        elif self.fit is None:  # A lone feature's views judge it well enough for longer.
+            inbox = self.inbox
+            inbox["refit_at"] = inbox["seen"] + _FIRST_FIT * (1 + self._has_one_column())
         if self.fit is None:
-            if not len(self.waiting):  # A lone feature's views judge it well enough for longer.
-                self.inbox["refit_at"] = self.inbox["seen"] + _FIRST_FIT * (1 + self._has_one_column())
             return
-        values = self.fit.sample["values"]
-        if not np.isnan(values[:, stale := fresh[: values.shape[1]]]).all():
-            self.fit = self.fit.with_columns(values=np.where(stale, np.float32(np.nan), values))
+        sample = self.fit.sample.copy()
+        if not np.isnan(sample.offsets[stale := fresh[: len(sample.origin)]]).all():
+            sample.offsets[stale] = np.nan
+            self.fit = replace(self.fit, sample=sample)
             self.refit()
         self._learn_afresh(4 * _FIRST_FIT)
 
@@ -229,22 +259,28 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
 
     def _chosen(self) -> Chosen:
         """Of each pair of columns, the distance from the forecast if that is of use, and else the value."""
-        features, names, stride = self.model.features, [*map(str, self.sources)], self.stride
-        order = np.array(sorted(range(len(features)), key=names.__getitem__)).repeat(stride // 2)
-        followed = features["followed"][order] * (self.rules.options.level is None) != 0
-        columns = order * stride + np.arange(len(order)) % (stride // 2) * 2 + followed
-        return Chosen(columns, features["side"][order], features["total"]["resolution"][order])
+        features, stride = self.model.features, self.stride
+        order = [j for j in name_order(self.sources) if j < len(features)]
+        followed = (features["followed"] * (self.rules.options.level is None)).tolist()
+        columns = np.array(
+            [j * stride + lag + bool(followed[j]) for j in order for lag in range(0, stride, 2)]
+        )
+        places = columns // stride
+        return Chosen(columns, features["side"][places], features["total"]["resolution"][places])
 
-    def _new_rows(self, weights: Floats) -> Columns:
-        entries = self.waiting
-        return {
-            "index": entries[:, INDEX].astype(np.int64),
+    def _with_inbox(self, since: int, capacity: int) -> tuple[Sample, float]:
+        entries, options = self.waiting, self.rules.options
+        old, weights = self._faded(NOTED, entries)
+        notes = {
             "weight": weights,
-            "importance": entries[:, IMPORTANCE].astype(np.float32),
-            "values": entries[:, COLUMNS:].astype(np.float32),
-            "role": roles_for(10.0 ** -entries[:, SCORE], self.rules.options),
-            "beta": np.full(len(entries), -1, np.float32),
+            "importance": entries[:, IMPORTANCE],
+            "index": entries[:, INDEX],
+            "role": roles_for(10.0 ** -entries[:, SCORE], options),
+            "beta": -1.0,
         }
+        merged, threshold = self._merged(old, notes, entries[:, COLUMNS:], options, capacity)
+        merged["index"][:] -= since
+        return merged, threshold
 
     def _capacity(self) -> int:
         """One column needs far fewer rows than many."""

@@ -12,14 +12,13 @@ from river import base
 
 from isoline.kernels.arrays import Floats
 from isoline.kernels.detector.layout import FOLLOW, LEARN, LOOK
-from isoline.kernels.detector.stream import NOTE_ALL
 from isoline.models.core.estimator import Estimator
 from isoline.models.core.fields import FieldReader, local_times
-from isoline.models.detector import format_1, one_event
-from isoline.models.detector.blocks import NO_TIMES, BlockRun, compiled
+from isoline.models.detector import format_1
+from isoline.models.detector.blocks import NO_TIMES, BlockRun
 from isoline.models.detector.categories import DISTANCE, Categories, in_own_units
 from isoline.models.detector.engine import DetectorEngine
-from isoline.models.detector.one_event import LEARN_ONE, SCORE_ONE
+from isoline.models.detector.one_event import LEARN_ONE, SCORE_ONE, OneEvent
 from isoline.models.detector.rules import Rules
 from isoline.models.events.rows import Rows
 from isoline.models.events.times import NO_TIME
@@ -27,11 +26,7 @@ from isoline.models.options import DetectorOptions, validated
 from isoline.models.results import Explanation, FitReport, Scores
 from isoline.models.state import State
 
-_PAIRED = (
-    "direction",
-    "min_change",
-)  # Saved as pairs, since JSON keys are text and features may be numbered.
-_OBJECT_BYTES = 8000  # Python's own objects, as measured.
+_OBJECT_BYTES = 5000  # Python's own objects, as measured.
 
 
 class LevelSetDetector(Estimator, base.AnomalyDetector, options=DetectorOptions):
@@ -52,6 +47,9 @@ class LevelSetDetector(Estimator, base.AnomalyDetector, options=DetectorOptions)
 
     retunable = ("alarm_rate", "min_change", "direction", "accept_after")
     _options: DetectorOptions
+    # Made on first use, since a fleet's models see only blocks.
+    _one: OneEvent | None
+    _explainer: OneEvent | None
 
     def __init__(
         self,
@@ -81,37 +79,16 @@ class LevelSetDetector(Estimator, base.AnomalyDetector, options=DetectorOptions)
 
     def score_one(self, x: dict[Any, Any]) -> float:
         """The event's score. It changes nothing."""
-        with self._lock:
-            engine = self._engine
-            if self._fields.vector(x, False) is not engine.plain_row:
-                one_event.load(engine, self._categories, x, False)
-            return compiled.run(engine.address, SCORE_ONE)
+        return (self._one or self._make_one()).run(x, SCORE_ONE)
 
     def learn_one(self, x: dict[Any, Any]) -> None:
-        with self._lock:
-            engine = self._engine
-            if self._fields.vector(x, True) is not engine.plain_row:
-                one_event.load(engine, self._categories, x, True)
-            if request := compiled.run(engine.address, LEARN_ONE):
-                one_event.serve(engine, int(request))
+        (self._one or self._make_one()).run(x, LEARN_ONE)
 
     def explain_one(self, x: dict[Any, Any]) -> Explanation:
         """The event's score and verdict, and the features behind them. It changes nothing."""
-        with self._lock:
-            fields = self._fields
-            categories = {
-                name: [cell] for name, cell in zip(fields.categorical, fields.categories(x), strict=True)
-            }
-            rows = Rows(fields.names, fields.vector(x, False)[None], None, categories)
-            block = self._block(rows, False)
-            times = NO_TIMES if fields.time is None else _seconds(np.array([fields.local_time(x)]))
-            scores = block.run(times, LOOK + NOTE_ALL, explain=True, bands=False, shapes=False)
-        if not scores.ready[0]:
-            return Explanation(ready=False, score=0.0, p_value=1.0, alarm=False)
-        score = float(scores.score[0])
-        return Explanation(
-            True, score, 10.0**-score, bool(scores.alarm[0]), block.contributions, scores.explanations[0]
-        )
+        if self._explainer is None:
+            self._explainer = OneEvent(self._engine, self._categories, self._lock, explains=True)
+        return self._explainer.explain(x)
 
     def learn_many(self, X: Any) -> None:
         """Learn the rows of a 2-D array, or of a pandas, polars or Arrow table, in order."""
@@ -146,6 +123,7 @@ class LevelSetDetector(Estimator, base.AnomalyDetector, options=DetectorOptions)
         with self._lock:
             rules = Rules(validated(DetectorOptions, dict(self._options) | options))
             self._options = rules.options
+            self._one = self._explainer = None
             self._engine.retune(rules)
 
     def adapt(self) -> None:
@@ -195,22 +173,16 @@ class LevelSetDetector(Estimator, base.AnomalyDetector, options=DetectorOptions)
 
     def get_state(self) -> State:
         with self._lock:
-            options = self._options.model_dump()
-            options |= {
-                name: list(options[name].items()) for name in _PAIRED if isinstance(options[name], dict)
-            }
             own = {
                 "features": self._fields.get_state(),
                 "categories": self._categories and self._categories.get_state(),
             }
-            return {"options": options, **own, **self._engine.get_state()}
+            return {"options": dict(self._engine.rules.saved), **own, **self._engine.get_state()}
 
     @classmethod
     def from_state(cls, state: State, rules: Rules | None = None) -> Self:
         """`rules` take the place of the saved options. They may differ only in what `retune` can change."""
-        saved = state["options"]
-        saved = saved | {name: dict(saved[name]) for name in _PAIRED if isinstance(saved.get(name), list)}
-        rules = rules or Rules(DetectorOptions(**saved))
+        rules = rules or Rules.from_saved(state["options"])
         if "tracks" in state:
             detector = cls.by_rules(rules)
             format_1.migrate(state, detector._engine, detector._categories)
@@ -239,11 +211,15 @@ class LevelSetDetector(Estimator, base.AnomalyDetector, options=DetectorOptions)
             DetectorEngine(rules, fields, state),
             threading.RLock(),
         )
-        self._categories = None
+        self._categories = self._one = self._explainer = None
         if options.categorical:
             self._categories = Categories(
                 options.categorical, state and state["categories"], len(fields.names)
             )
+
+    def _make_one(self) -> OneEvent:
+        self._one = one = OneEvent(self._engine, self._categories, self._lock, explains=False)
+        return one
 
     def _block(self, rows: Rows, learn: bool) -> BlockRun:
         fields, measured = self._fields, None

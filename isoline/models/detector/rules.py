@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,11 +11,16 @@ from isoline.kernels.detector import cycles, forecast, tuning
 from isoline.kernels.detector.layout import RULES
 from isoline.models.durations import seconds_in
 from isoline.models.options import DetectorOptions
+from isoline.models.state import State
 
 _SIDES = {"up": 1.0, "down": -1.0, None: 0.0}
 _SLOW = (forecast.LEVEL, forecast.FAR_DAY, forecast.FAR_WEEK)
 _SEASONS = {"day": cycles.DAY, "week": cycles.WEEK}
 _ENDLESS = 2.0**62
+_PAIRED = (
+    "direction",
+    "min_change",
+)  # Saved as pairs, since JSON keys are text and features may be numbered.
 
 
 class Rules:
@@ -50,6 +56,19 @@ class Rules:
             "first_cycle": 0.0 if season is None else cycles.PERIODS[season],
         }
         self.record = np.array([tuple(values[name] for name in RULES.names or ())], RULES)
+
+    @cached_property
+    def saved(self) -> State:
+        """The options, as they are saved."""
+        options = self.options.model_dump()
+        return options | {
+            name: list(options[name].items()) for name in _PAIRED if isinstance(options[name], dict)
+        }
+
+    @classmethod
+    def from_saved(cls, saved: State) -> Self:
+        pairs = {name: dict(saved[name]) for name in _PAIRED if isinstance(saved.get(name), list)}
+        return cls(DetectorOptions(**saved | pairs))
 
     def apply(self, features: np.ndarray, names: Sequence[Any]) -> None:
         """Give each feature its `direction` and `min_change`."""

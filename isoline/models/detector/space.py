@@ -1,18 +1,29 @@
 """The first half of a refit: choose the space in which the level set measures distances."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from isoline.kernels.arrays import Flags, Floats, Integers
-from isoline.kernels.sampling.geometry import Geometry, place_rows
+from isoline.kernels.arrays import Floats, Integers
+from isoline.kernels.sampling.geometry import (
+    CENTRE,
+    INVERSE_SCALE,
+    KNEE,
+    NO_WHITENING,
+    SIDE,
+    WIDEST_KNEE,
+    Geometry,
+    place_rows,
+)
 from isoline.kernels.sampling.reservoir import representatives
-from isoline.kernels.sampling.scaling import centre_and_scale, mode_scales, whitening
-from isoline.kernels.svm.bandwidth import one_class_sigma
+from isoline.kernels.sampling.scaling import column_shapes, strong_correlation, whitening
+from isoline.kernels.svm.bandwidth import least_sigma, one_class_sigma, pair_distances
 
 _ROWS = 512  # Enough for quantiles and correlations.
 _MOST_SHARPENING = 8
-_NO_WHITENING = np.empty((0, 0), np.float32)
+# A kernel this narrow, in spreads of a mode, keeps out of the dip. A narrower one roughens the level set.
+_SIGMA_IN_A_MODE = 0.4
 
 
 class Chosen(NamedTuple):
@@ -29,30 +40,42 @@ class Space(NamedTuple):
     reference_sigma: float
 
 
-def fit_space(values: Floats, weights: Floats, counted: Flags, chosen: Chosen, lagged: bool) -> Space:
-    """Fit scales and whitening to the `counted` rows."""
+def fit_space(values: Floats, weights: Floats, counted: Floats, chosen: Chosen, lagged: bool) -> Space:
+    """Fit scales and whitening to the rows, by the part of their weights that is `counted`."""
     columns, sides, least_scales = chosen
-    rows = values.take(representatives(weights * counted, min(len(values), _ROWS)), axis=0)
+    rows = values.take(representatives(counted, min(len(values), _ROWS)), axis=0)
     own = rows.take(columns, axis=1)
-    centre, scale = centre_and_scale(own)
-    scale = np.maximum(scale, least_scales)
-    scaled = (own - centre) / scale
-    if sides.any():
-        scaled[scaled * sides < 0] = 0.0
-    independent_rows = float(weights.sum()) ** 2 / float(weights @ weights)
+    centre, scale, mode_spread = column_shapes(own)
+    scale, correlation = np.maximum(scale, least_scales), None
+    if len(columns) > 1:
+        scaled = (own - centre) / scale
+        if np.count_nonzero(sides):
+            scaled[scaled * sides < 0] = 0.0
+        correlation = strong_correlation(scaled)
 
-    def sharpened_by(factors: Floats) -> tuple[Geometry, float]:
-        matrix, log_determinant = whitening(scaled, independent_rows, factors, lagged)
-        axes = np.array([0 * factors, centre, factors / scale, sides]).T.copy()
-        log_jacobian = log_determinant + float(np.log(factors / scale).sum())
-        return Geometry(
-            columns, axes, matrix.astype(np.float32) if len(matrix) else _NO_WHITENING
-        ), log_jacobian
+    def sharpened_by(factors: Floats) -> tuple[Geometry, float, Floats]:
+        matrix, log_determinant, axes = NO_WHITENING, 0.0, np.empty((len(columns), 4))
+        if correlation is not None:
+            independent_rows = float(weights.sum()) ** 2 / float(weights.dot(weights))
+            matrix, log_determinant = whitening(
+                correlation * factors * factors[:, None], independent_rows, lagged
+            )
+        axes[:, KNEE], axes[:, CENTRE], axes[:, INVERSE_SCALE], axes[:, SIDE] = (
+            WIDEST_KNEE,
+            centre,
+            factors / scale,
+            sides,
+        )
+        geometry = Geometry(columns, axes, matrix)
+        log_jacobian = log_determinant + sum(map(math.log, axes[:, INVERSE_SCALE].tolist()))
+        return geometry, log_jacobian, pair_distances(place_rows(rows, geometry, 1.0))
 
-    geometry, log_jacobian = sharpened_by(np.ones(len(columns)))
-    plain = sharpened = place_rows(rows, geometry, 1.0)
-    sharpening = np.clip(1 / mode_scales(scaled), 1, _MOST_SHARPENING)
-    if sharpening.max() > 1:
-        geometry, log_jacobian = sharpened_by(sharpening)
-        sharpened = place_rows(rows, geometry, 1.0)
-    return Space(geometry, log_jacobian, one_class_sigma(plain, sharpened))
+    geometry, log_jacobian, distances = sharpened_by(np.ones(len(columns)))
+    sigma = one_class_sigma(distances, len(columns))
+    # Pull modes apart. With one side folded onto the median, a column has no dip left.
+    sharpening = (
+        scale / mode_spread * min(max(sigma, least_sigma(distances)) / _SIGMA_IN_A_MODE, 1.0) * (sides == 0)
+    )
+    if max(sharpening.tolist()) > 1:
+        geometry, log_jacobian, distances = sharpened_by(sharpening.clip(1, _MOST_SHARPENING))
+    return Space(geometry, log_jacobian, max(sigma, least_sigma(distances)))

@@ -19,6 +19,8 @@ from isoline.models.events.numbers import parse_numbers
 TIME = pa.timestamp("us", "UTC")
 NO_TIME = int(np.iinfo(np.int64).min)  # NaT's value
 EARLIEST, LATEST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6  # the years 1 to 9999
+NUMBERS = (float, int)
+MOST_SECONDS = 2e10  # A larger epoch number is in a finer unit.
 
 # Only ever detected: a job's time_format names the others.
 EPOCH, COMPACT = "epoch", "compact"
@@ -84,10 +86,12 @@ def to_microseconds(value: Any, zone: tzinfo) -> int:
 
 def _usual_time(value: Any, zone: tzinfo) -> int | None:
     """A quicker way for the usual forms, since Arrow is slow on a single cell."""
-    if isinstance(value, int | float):
+    if isinstance(value, NUMBERS):
         size = abs(value)
         return (
-            round(value * (10**6 if size <= 2e10 else 1000 if size <= 2e13 else 1)) if size <= 2e16 else None
+            round(value * (10**6 if size <= MOST_SECONDS else 1000 if size <= 2e13 else 1))
+            if size <= 2e16
+            else None
         )
     if isinstance(value, str) and _STRICT_ISO.fullmatch(value):
         with suppress(ValueError):
@@ -162,7 +166,9 @@ def _from_numbers(column: pa.Array, zone: str, style: str) -> pa.Array:
     if style == EPOCH:
         # Seconds, milliseconds, microseconds or nanoseconds: whichever gives a year before 2600.
         size = np.abs(numbers)
-        micros = numbers * np.select([size <= 2e10, size <= 2e13, size <= 2e16], [1e6, 1e3, 1.0], 1e-3)
+        micros = numbers * np.select(
+            [size <= MOST_SECONDS, size <= 2e13, size <= 2e16], [1e6, 1e3, 1.0], 1e-3
+        )
     elif style == "spreadsheet":
         micros = np.round((numbers - _SPREADSHEET_DAYS_TO_1970) * _MICROS_PER_UNIT[style], -3)
     else:
