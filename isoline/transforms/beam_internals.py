@@ -1,6 +1,7 @@
 """Everything that relies on the insides of Beam. Check this file before raising the bound on its version."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import apache_beam as beam
@@ -8,7 +9,9 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability.fn_api_runner.fn_runner import ExtendedProvisionInfo, FnApiRunner
 from apache_beam.runners.portability.portable_runner import JobServiceHandle
-from apache_beam.transforms.core import CallableWrapperDoFn
+from apache_beam.transforms.core import CallableWrapperDoFn, get_function_args_defaults
+
+_Arguments = tuple[list[str], list[Any]]  # their names, and the defaults of the last ones
 
 
 def local_runner(options: PipelineOptions) -> FnApiRunner:
@@ -28,6 +31,18 @@ class LeanDoFn(beam.DoFn):
     def __dir__(self) -> list[str]:
         return ["process"]
 
+    def __getattr__(self, name: str) -> Callable[[], _Arguments]:
+        """Beam asks `_inspect_METHOD` for a method's arguments, before it reads the signature."""
+        if not name.startswith("_inspect_"):
+            raise AttributeError(name)
+        return partial(_arguments_of_method, type(self), name.removeprefix("_inspect_"))
+
+
+@cache
+def _arguments_of_method(kind: type, name: str) -> _Arguments:
+    names, defaults = get_function_args_defaults(getattr(kind, name))
+    return names[1:], defaults
+
 
 class _LeanFunction(LeanDoFn, CallableWrapperDoFn):
     pass
@@ -35,4 +50,4 @@ class _LeanFunction(LeanDoFn, CallableWrapperDoFn):
 
 def flat_map(function: Callable[..., Any], *arguments: Any) -> beam.ParDo:
     """`beam.FlatMap` as a `LeanDoFn`."""
-    return beam.ParDo(_LeanFunction(function), *arguments)
+    return beam.ParDo(_LeanFunction(function, get_function_args_defaults(function)), *arguments)
