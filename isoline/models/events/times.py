@@ -187,6 +187,8 @@ def _from_text(text: pa.Array, zone: str, style: str) -> pa.Array:
         with suppress(pa.ArrowInvalid):
             return _in_utc(cast(text, kind), zone)
     text = _with_offsets(_rewritten(pc.utf8_trim_whitespace(text), _LOOSE_ISO))
+    if not pc.match_substring_regex(text, r"[^\d.]").true_count:  # DuckDB is slow to refuse plain numbers.
+        return pa.nulls(len(text), TIME)
     iso = r"CASE WHEN regexp_matches(text, '^\d{4}-') THEN epoch_us(TRY_CAST(text AS TIMESTAMPTZ)) END"
     clock = sql.evaluate(iso, text=text).view(pa.timestamp("us"))
     has_zone = pc.match_substring_regex(text, r":\d\d(\.\d*)?\s*[A-Za-z+-]")
