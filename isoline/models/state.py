@@ -161,6 +161,8 @@ class Saveable:
     large part less often than the rest.
     """
 
+    __slots__ = ()
+
     def get_state(self) -> State:
         raise NotImplementedError
 

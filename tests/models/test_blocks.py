@@ -58,7 +58,7 @@ def test_blocks_with_other_fields_survive_bytes_and_joining(form):
     assert block.rows.names == ("x", "y")
     np.testing.assert_array_equal(block.rows.values, [[1, np.nan], [3, 2]])
     assert block.rows.categories == {"c": ["red", None]}
-    table = EventTable([StreamName("", "", {"key": ""})], np.zeros(2, int), np.arange(1, 3), block, {})
+    table = EventTable([StreamName("", "", {})], np.zeros(2, int), np.arange(1, 3), block, {})
     assert [(record["input_id"], record["row"]) for record in table.to_records()] == [("a", 4), (7, None)]
     assert table.to_arrow()["input_id"].tolist() == ["a", "7"]
     assert table.to_arrow()["id"].tolist() == [record["id"] for record in table.to_records()]

@@ -170,12 +170,17 @@ def test_a_fleet_gives_each_key_the_windows_that_it_would_have_alone(seed, windo
     for begin, end in pairwise([np.zeros(keys, int), *cuts, np.full(keys, n)]):
         key, row = np.repeat(range(keys), end - begin), np.concatenate([*map(np.arange, begin, end)])
         rows, own_cycles = block(key, row)
-        for k, place, each in update_keys(models, rows, np.append(0, np.cumsum(end - begin)), own_cycles):
+        quiet, others = update_keys(models, rows, np.append(0, np.cumsum(end - begin)), own_cycles)
+        windows = [*map(quiet.window, range(len(quiet.log)))]
+        assert quiet.findings() == [each.findings() for each in windows]
+        closed = [*zip(quiet.models, quiet.rows, windows, strict=True), *others]
+        for k, place, each in sorted(closed, key=lambda entry: entry[2].end):
             assert (key[place], row[place] + 1) == (k, each.seen)
             found[k].append(each)
     for key in range(keys):
         rows, own_cycles = block(key, np.arange(n))
         assert found[key] and found[key] == template.clone().update_many(rows, cycles=own_cycles)
+        assert models[key].last_window == found[key][-1]
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -64,9 +64,9 @@ def test_records_do_not_depend_on_cuts_or_restores(more):
         records["scores"] += output.table.to_records()
         for kind, record in output.tagged():
             records[kind].append(record)
-        if monitor.revision != revision:
-            large = monitor.large_bytes()
-        monitor = KeyMonitor.restore(spec, KeyMonitor.state_from_parts(monitor.small_bytes(), large))
+        small, changed = monitor.to_parts(with_large=monitor.revision != revision)
+        large = changed or large
+        monitor = KeyMonitor.restore(spec, KeyMonitor.state_from_parts(small, large))
         revision = monitor.revision
     for kind, record in monitor.finish().tagged():
         records[kind].append(record)

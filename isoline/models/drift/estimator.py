@@ -142,7 +142,7 @@ class L2Drift(Estimator, base.DriftDetector, base.Estimator, options=DriftArgume
         with self._lock:
             feeder = self.feeder
             feeder.memory = pinned(feeder.memory, feeder.inputs, feeder.inputs.rows(X))
-            feeder.last_window = None
+            feeder.last = None
         return self
 
     def _noted(self, windows: list[Window]) -> list[Window]:
@@ -160,13 +160,13 @@ class L2Drift(Estimator, base.DriftDetector, base.Estimator, options=DriftArgume
 
     def get_state(self) -> State:
         with self._lock:
-            feeder = self.feeder
+            feeder, last = self.feeder, self.feeder.last_window
             feeder.widen(feeder.inputs.width)  # An interrupt may have come between the two.
             return feeder.memory.get_state() | {
                 "options": dict(vars(self._options)),
                 "features": feeder.inputs.get_state(),
                 "drift_detected": self._drift_detected,
-                "last_window": feeder.last_window and feeder.last_window.get_state(),
+                "last_window": last and last.get_state(),
             }
 
     @classmethod
@@ -183,7 +183,7 @@ class L2Drift(Estimator, base.DriftDetector, base.Estimator, options=DriftArgume
                 feeder.memory.shape._replace(width=feeder.inputs.width), state
             )
         self._drift_detected = bool(state["drift_detected"])
-        feeder.last_window = Window.from_state(state["last_window"]) if state["last_window"] else None
+        feeder.last = Window.from_state(state["last_window"]) if state["last_window"] else None
         return self
 
 

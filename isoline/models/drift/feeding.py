@@ -11,6 +11,7 @@ from isoline.kernels.drift.layout import FIT_ROWS
 from isoline.models.drift.inputs import Inputs
 from isoline.models.drift.memory import DriftMemory, Shape
 from isoline.models.drift.options import DriftArguments
+from isoline.models.drift.quiet import QuietWindows
 from isoline.models.drift.verdict import read_window
 from isoline.models.drift.window import Window
 from isoline.models.events.rows import Rows
@@ -33,7 +34,7 @@ def as_kernel_takes(values: Floats, times: Integers | None, cycles: Floats | Non
 class Feeder:
     """A model's inputs and its current buffer."""
 
-    __slots__ = ("_single", "inputs", "is_timed", "last_window", "memory")
+    __slots__ = ("_single", "inputs", "is_timed", "last", "memory")
 
     def __init__(self, options: DriftArguments) -> None:
         events, duration = (options.window, 0) if isinstance(options.window, int) else (0, options.duration)
@@ -41,8 +42,14 @@ class Feeder:
             0, 0, len(options.categorical), events, duration or 0, options.false_alarm_rate, options.seed
         )
         self.inputs, self.memory, self.is_timed = Inputs(options), DriftMemory(shape), not events
-        self.last_window: Window | None = None
+        self.last: Window | bytes | None = None  # As bytes, it is a row of the log of quiet windows.
         self._single: tuple[Floats, DriftMemory, Integers, Arrays] | None = None
+
+    @property
+    def last_window(self) -> Window | None:
+        if isinstance(last := self.last, bytes):
+            return QuietWindows(np.frombuffer(last)[None], self.inputs.names).window(0)
+        return last
 
     def run_rows(self, rows: Rows, cycles: Any, learn: bool) -> list[Window]:
         times, values = self.times_of(rows, cycles), self.inputs.stored_rows(rows, learn)
@@ -93,8 +100,8 @@ class Feeder:
     def attend(self, reason: int) -> Window | None:
         """Do what the loop stopped for. It must then be run again, even if it has no rows left."""
         if reason == kernel.JUDGED:
-            self.last_window = read_window(self.memory, self.inputs)
-            return self.last_window
+            self.last = window = read_window(self.memory, self.inputs)
+            return window
         if reason == kernel.MISFIT:
             raise ValueError("these rows' values, times and cycles do not fit each other, or the drift model")
         if reason == kernel.OTHER_RING:

@@ -1,29 +1,28 @@
 """Many keys' drift tests in one compiled call."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Integers
 from isoline.kernels.drift import feed as kernel
-from isoline.kernels.drift.layout import HEAD, LOG_HEAD
+from isoline.kernels.drift.layout import HEAD, LOG_HEAD, TASK
 from isoline.models.drift.estimator import L2Drift
 from isoline.models.drift.feeding import as_kernel_takes
 from isoline.models.drift.options import MIN_WINDOW
-from isoline.models.drift.verdict import evidence_in, quiet_window
+from isoline.models.drift.quiet import QuietWindows
 from isoline.models.drift.window import Window
 from isoline.models.events.rows import Rows
 
 
 def update_keys(
     models: Sequence[L2Drift], rows: Rows, starts: Integers, cycles: Floats | None = None, learn: bool = True
-) -> list[tuple[int, int, Window]]:
+) -> tuple[QuietWindows, list[tuple[int, int, Window]]]:
     """Give model k the rows from `starts[k]` to `starts[k + 1]`. The models have the same options.
 
-    Returns each window with its model and the row that closed it, each model's in order.
+    Returns the windows that the compiled loop found quiet, and each of the others with its model and the row
+    that closed it.
     """
-    if not models:
-        return []
     first, found = models[0].feeder, []
     arrays = as_kernel_takes(rows.values, first.times_of(rows, cycles), cycles)
     keys, tasks = np.arange(len(models)), np.empty((len(models), 4), np.int64)
@@ -35,19 +34,25 @@ def update_keys(
         for model in models
     ]
     room = len(models) + len(rows) // (first.memory.shape.events or MIN_WINDOW)
-    log = np.empty((room, LOG_HEAD + HEAD + len(rows.names)))
+    log, logged = np.empty((room, LOG_HEAD + HEAD + len(rows.names))), 0
     while memories:
         tasks[:, kernel.ADDRESS] = [memory.address if memory is not None else 0 for memory in memories]
-        if not (news := kernel.feed(tasks, *arrays, kernel.FROZEN * (not learn), log)):
+        if not (news := kernel.feed(tasks, *arrays, kernel.FROZEN * (not learn), log[logged:])):
             break
         stopped = tasks[:, kernel.REASON] != kernel.DONE
-        found += _quiet_windows(models, keys, log[: news - np.count_nonzero(stopped)], rows.names)
+        if len(quiet := log[logged : logged + news - np.count_nonzero(stopped)]):
+            quiet[:, TASK] = own = keys[quiet[:, TASK].astype(np.int64)]
+            for k, entry in zip(
+                own.tolist(), quiet.view(f"V{quiet[0].nbytes}").ravel().tolist(), strict=True
+            ):
+                models[k].feeder.last = entry
+            logged += len(quiet)
         keys, tasks, memories = keys[stopped], tasks[stopped], []
         for k, (_, at, stop, reason) in zip(keys.tolist(), tasks.tolist(), strict=True):
             feeder = models[k].feeder
             if reason == kernel.MISFIT:
-                own, before = slice(at, stop), at - 1 - feeder.memory.taken
-                windows = feeder.run_rows(rows[own], None if cycles is None else cycles[own], learn)
+                part, before = slice(at, stop), at - 1 - feeder.memory.taken
+                windows = feeder.run_rows(rows[part], None if cycles is None else cycles[part], learn)
                 found += [(k, before + window.seen, window) for window in windows]
                 continue
             if window := feeder.attend(reason):
@@ -55,14 +60,4 @@ def update_keys(
             memories.append(feeder.memory)
         again = tasks[:, kernel.REASON] != kernel.MISFIT
         keys, tasks = keys[again], tasks[again]
-    return found
-
-
-def _quiet_windows(
-    models: Sequence[L2Drift], keys: Integers, log: Floats, names: Sequence[Hashable]
-) -> Iterator[tuple[int, int, Window]]:
-    tasks, next_rows, starts, ends = log[:, :LOG_HEAD].astype(np.int64).T
-    columns = keys[tasks], next_rows, starts, ends, log[:, LOG_HEAD:]
-    for k, at, start, end, report in zip(*(column.tolist() for column in columns), strict=True):
-        window = models[k].feeder.last_window = quiet_window(start, end, report, evidence_in(report, names))
-        yield k, at - 1 + window.seen - end, window
+    return QuietWindows(log[:logged], rows.names), found

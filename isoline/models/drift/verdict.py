@@ -1,7 +1,7 @@
 """Read the window that the compiled loop has just judged: add the categories' test, and say what changed."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from isoline.models.drift import quantiles
 from isoline.models.drift.categories import SharesTest, compare_shares, tally_of
 from isoline.models.drift.inputs import Inputs
 from isoline.models.drift.memory import DriftMemory
+from isoline.models.drift.quiet import QuietWindows
 from isoline.models.drift.window import CategoryShare, FeatureChange, Window
 
 _CATEGORIES_SHARE = 0.3  # Of the false-alarm rate.
@@ -22,28 +23,15 @@ _CLEAR_SHIFT = 5.0  # Standard errors.
 _CHANCE = 0.01  # A field with a higher p-value gets no blame.
 
 
-def quiet_window(start: int, end: int, report: list[float], evidence: dict[Hashable, float]) -> Window:
-    """The window as it is if nothing has drifted. A whole fleet's may close on one tick, so this is lean."""
-    seen, second, early, _, l2, _, threshold, p_value = report[:HEAD]
-    total, blamed = math.fsum(evidence.values()), sorted(evidence, key=evidence.__getitem__, reverse=True)
-    shares = {name: evidence[name] / total for name in blamed}
-    time = None if math.isnan(second) else int(second) * 1_000_000
-    return Window(start, end, l2, p_value, False, False, early > 0, shares, time, int(seen), threshold)
-
-
-def evidence_in(report: list[float], sources: Sequence[Hashable]) -> dict[Hashable, float]:
-    evidence: dict[Hashable, float] = {}
-    for k, source in enumerate(sources, HEAD):
-        if report[k] > evidence.get(source, 0.0):  # A field's columns tell of the same change.
-            evidence[source] = report[k]
-    return evidence
-
-
 def read_window(memory: DriftMemory, inputs: Inputs) -> Window:
     """The p-value goes back into the model's report, for the loop to act on."""
     report, sources = memory["report"][0].tolist(), inputs.names if inputs.is_plain else inputs.sources
     p_value, least_l2, run = report[layout.P_VALUE], report[layout.LEAST_L2], int(report[layout.RUN_ROWS])
-    evidence = evidence_in(report, sources[: memory.shape.width])
+    evidence: dict[Hashable, float] = {}
+    for source, amount in zip(sources, report[HEAD:], strict=False):
+        evidence[source] = max(
+            amount, evidence.get(source, 0.0)
+        )  # A field's columns tell of the same change.
     tests = _test_fields(memory, inputs, run) if memory.shape.fields else {}
     for name, (_, test) in tests.items():
         if not run:
@@ -54,7 +42,8 @@ def read_window(memory: DriftMemory, inputs: Inputs) -> Window:
             least_l2 = max(least_l2, test.l2)
 
     header, changes = memory.header, []
-    window = quiet_window(int(header["start"]), memory.taken, report, evidence)
+    entry = [0, 0, header["start"], header["taken"], *report[:HEAD], *evidence.values()]
+    window = QuietWindows(np.array([entry], float), [*evidence]).window(0)
     if not p_value < memory.shape.rate:
         return window
     for name in window.contributions:

@@ -5,6 +5,7 @@ followed from before it did. The rows of followed keys are picked out of many ti
 """
 
 import logging
+import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -47,7 +48,8 @@ class LiveHistory:
         self._new_ticks = self._new_bytes = self._bytes = 0
         self._new_keys: dict[str, None] = {}
         self._records: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
-        self._next_save, self._is_saved = 0.0, True
+        self._next_save, self._is_saved, self.is_due = 0.0, True, False
+        self._saving: Iterator[None] | None = None
         self._load()
 
     def add(self, output: Output) -> None:
@@ -71,21 +73,38 @@ class LiveHistory:
         while self._bytes > _MOST_BYTES or len(self._ticks) > _MOST_TICKS:
             self._bytes -= self._ticks.popleft().size
 
-    def save(self, force: bool = False) -> None:
-        """Unless the last time is too recent. A history that cannot be written does not stop the job."""
+    def save(self, seconds: float = math.inf, force: bool = False) -> None:
+        """Work on the file for about `seconds`. If `is_due`, begin one, unless the last is too recent."""
         started = time.monotonic()
-        if self._is_saved or (started < self._next_save and not force):
+        if not self._is_saved and (
+            force or (self.is_due and not self._saving and started >= self._next_save)
+        ):
+            self._saving, self._next_save, self._is_saved, self.is_due = self._written(), started, True, False
+        if self._saving is None:
             return
+        for _ in self._saving:
+            if time.monotonic() >= started + seconds:
+                break
+        else:
+            self._saving = None
+        self._next_save += (time.monotonic() - started) / _SAVING_SHARE
+
+    def _written(self) -> Iterator[None]:
+        """In small steps. A history that cannot be written does not stop the job."""
         self._follow()
+        yield
         ranked = sorted(self._timelines.values(), key=lambda each: (each.rank, each.heading["id"]))
+        lines: list[bytes] = []
+        for record in shown_records(ranked):
+            lines.append(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
+            yield
         draft = self._path.with_name(f".{TIMELINES}")
         try:
             with draft.open("wb") as file:
-                file.writelines(orjson.dumps(record) + b"\n" for record in shown_records(ranked))
+                file.writelines(lines)
             draft.replace(self._path)
         except OSError as error:
             log.warning("the report's history cannot be written to %s: %s", self._path, error.strerror)
-        self._next_save, self._is_saved = started + (time.monotonic() - started) / _SAVING_SHARE, True
 
     def _load(self) -> None:
         try:

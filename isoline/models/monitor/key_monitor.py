@@ -42,11 +42,13 @@ class _News:
 class KeyMonitor(SilenceProcessor):
     """One key's detector, drift test and incidents."""
 
+    __slots__ = ("_incident_kept", "_models", "_tracker", "_trial")
+
     spec_class = MonitorSpec
     headline = ("alarm", "score")
     blank_answers: ClassVar[dict[str, Any]] = {"score": 0.0, "p_value": 1.0, "alarm": False, "ready": False}
     _tracker: IncidentTracker | None  # only during a run of alarms
-    _trial: Trial | None = None  # in a backtest
+    _trial: Trial | None  # in a backtest
 
     @property
     def detector(self) -> LevelSetDetector | None:
@@ -102,8 +104,9 @@ class KeyMonitor(SilenceProcessor):
         return state
 
     def _start(self) -> None:
+        super()._start()
         self._models = KeyModels(self.spec)
-        self._tracker = None
+        self._tracker = self._trial = None
         self._incident_kept: Record | None = None
 
     def _set_state(self, state: State) -> None:
@@ -111,7 +114,7 @@ class KeyMonitor(SilenceProcessor):
         self._models = KeyModels.restored(self.spec, state, self.seen)
         run, detector = state["incident"], self.spec.detector
         self._tracker = IncidentTracker(detector.alarm_rate, run) if run and detector else None
-        self._incident_kept = dict(state.get("incident_kept") or {})
+        self._incident_kept, self._trial = dict(state.get("incident_kept") or {}) or None, None
 
     @classmethod
     def _admit(cls, processors: Sequence[Self], block: Block, codes: Integers) -> dict[int, str]:

@@ -26,7 +26,7 @@ from isoline.models.monitor.records import (
     record_id,
 )
 from isoline.models.monitor.routing import KeyGroup, Names
-from isoline.models.monitor.saved_specs import check_change, parsed_spec
+from isoline.models.monitor.saved_specs import check_change, parsed_spec, spec_text
 from isoline.models.monitor.spec import EventSpec
 from isoline.models.state import Saveable, State, StateError, pack, reading_state, unpack
 
@@ -51,6 +51,8 @@ class KeyProcessor(Saveable):
     save and restore in between.
     """
 
+    __slots__ = ("_progress", "features", "keeps_bands", "key", "name", "shard", "spec", "stream")
+
     spec_class: ClassVar[type[EventSpec]]
     headline: ClassVar[tuple[str, str]]  # the answers that hold an event's verdict and its strength
     blank_answers: ClassVar[dict[str, Any]]  # for an event that no model has judged
@@ -60,7 +62,7 @@ class KeyProcessor(Saveable):
     ) -> None:
         self.spec, self.key, self.shard = spec, key, shard
         self.stream = key if shard is None else f"{key}#{shard}"
-        self.name = StreamName(key, self.stream, spec.heading(key))
+        self.name = StreamName(key, self.stream, spec.key_parts(key))
         self.features: Names = ()
         self.keeps_bands = False  # Set it to get `EventTable.bands`.
         # One PROGRESS record. As bytes, those of a whole tick are joined into an array at almost no cost.
@@ -148,17 +150,13 @@ class KeyProcessor(Saveable):
 
     def get_state(self) -> State:
         state: State = {"key": self.key, "shard": self.shard, "progress": self._progress}
-        return state | {"names": list(self.features), "fitted": {"spec": self.spec.model_dump_json()}}
+        return state | {"names": list(self.features), "fitted": {"spec": spec_text(self.spec)}}
 
-    def small_bytes(self) -> bytes:
-        """The part of the state that changes with every event."""
-        state = self.get_state()
-        del state["fitted"]
-        return pack(f"{type(self).__name__}.small", state)
-
-    def large_bytes(self) -> bytes:
-        """The part of the state that changes only when `revision` does."""
-        return pack(f"{type(self).__name__}.large", self.get_state()["fitted"])
+    def to_parts(self, with_large: bool = True) -> tuple[bytes, bytes | None]:
+        """The part of the state that changes with every event, and that which changes with `revision`."""
+        state, kind = self.get_state(), type(self).__name__
+        fitted = state.pop("fitted")
+        return pack(f"{kind}.small", state), pack(f"{kind}.large", fitted) if with_large else None
 
     @classmethod
     def state_from_parts(cls, small: bytes, large: bytes) -> State:
@@ -263,7 +261,7 @@ class KeyProcessor(Saveable):
 
 
 def heading_at(name: StreamName, n: int, time: int | None) -> Record:
-    return {"id": record_id(name.stream, time, n), **name.heading, "time": iso_time(time)}
+    return {"id": record_id(name.stream, time, n), "key": name.key, **name.parts, "time": iso_time(time)}
 
 
 def add_fit(output: Output, table: EventTable, row: int, fit: Any) -> None:

@@ -104,7 +104,11 @@ class StreamName(NamedTuple):
 
     key: str
     stream: str  # the key, and its shard if there are several
-    heading: Record  # `key` and, if it is of several columns, each of them
+    parts: Mapping[str, Any]  # each column, if the key is of several
+
+    @property
+    def heading(self) -> Record:
+        return {"key": self.key, **self.parts}
 
 
 @dataclass(slots=True)
@@ -183,9 +187,10 @@ class EventTable:
         streams = pa.array([name.stream for name in names], _TEXT).take(codes)
         columns = {
             "id": pc.binary_join_element_wise(streams, *(part.cast(_TEXT) for part in parts), ":"),
+            "key": pa.array([name.key for name in names], _TEXT).take(codes),
             **{
-                part: pa.array([name.heading[part] for name in names], _TEXT).take(codes)
-                for part in self.names[0].heading
+                part: pa.array([name.parts[part] for name in names], _TEXT).take(codes)
+                for part in self.names[0].parts
             },
             "time": pa.nulls(len(self), TIME) if times is None else parts[1].view(TIME),
             "n": parts[0],
@@ -226,7 +231,7 @@ class Output:
     def sort(self) -> None:
         """Put the records in the order of their rows, which does not depend on how blocks were cut."""
         for kind, rows in self.rows.items():
-            if len(rows) > 1:
+            if rows != sorted(rows):
                 order, records = sorted(range(len(rows)), key=rows.__getitem__), self.records[kind]
                 self.records[kind] = [records[i] for i in order]
                 rows.sort()

@@ -262,12 +262,12 @@ class RollCall(Saveable):
 
     def _silence(self, place: int) -> Silence:
         key, member = str(self._keys[place]), self._members[place]
-        name = StreamName(key, key, self.spec.heading(key))
+        name = StreamName(key, key, self.spec.key_parts(key))
         return Silence(name, self._kept.get(place, {}), *member[["n", "time", "due"]].tolist())
 
     def _fleet_silence(self) -> Silence:
         assert self._outage is not None
-        name = StreamName(EVERY_KEY, EVERY_KEY, {"key": EVERY_KEY} | dict.fromkeys(self.spec.key_fields))
+        name = StreamName(EVERY_KEY, EVERY_KEY, dict.fromkeys(self.spec.key_fields))
         kept = dict.fromkeys(self.spec.incident_fields)
         return Silence(name, kept, 0, self._outage.start, self._outage.due, self._outage.keys)
 

@@ -1,6 +1,9 @@
 """Which changes to a spec keep a saved model."""
 
 from functools import lru_cache
+from threading import Lock
+
+from cachetools import LRUCache, cached
 
 from isoline.models.detector.estimator import LevelSetDetector
 from isoline.models.monitor.spec import EventSpec
@@ -15,8 +18,20 @@ def parsed_spec(spec_class: type[EventSpec], text: str) -> EventSpec:
     return spec_class.model_validate_json(text)
 
 
+def spec_text(spec: EventSpec) -> str:
+    return _texts(spec)[1]
+
+
+# A fleet's keys share one spec. Each entry holds its spec, so that no other can have its id.
+@cached(LRUCache(16), key=id, lock=Lock())
+def _texts(spec: EventSpec) -> tuple[EventSpec, str]:
+    return spec, spec.model_dump_json()
+
+
 def check_change(saved: EventSpec, spec: EventSpec) -> None:
     """Raise `StateError` if models that were learned under `saved` cannot go on under `spec`."""
+    if spec_text(saved) == spec_text(spec):
+        return
     if saved.features and spec.features and set(saved.features) != set(spec.features):
         raise StateError(
             f"the saved model has the features {list(saved.features)}, not {list(spec.features)}"

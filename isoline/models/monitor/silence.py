@@ -15,6 +15,7 @@ from isoline.models.monitor.spec import MonitorSpec
 from isoline.models.state import State
 
 _COUNTS_AND_LAST_BEAT = struct.Struct("<6q")  # the start of a PROGRESS record
+_NOTHING_KEPT: Sequence[Record] = ({}, {})
 
 
 class Silence(NamedTuple):
@@ -58,8 +59,10 @@ class SilenceProcessor(KeyProcessor):
     caller has to say that time has passed: by `advance`, or by what it gives `finish`.
     """
 
+    __slots__ = ("_kept",)
+
     spec: MonitorSpec
-    _kept: Sequence[Record] = ({}, {})  # the kept fields of the last two events
+    _kept: Sequence[Record]  # the kept fields of the last two events
 
     @property
     def silent_at(self) -> int | None:
@@ -88,8 +91,12 @@ class SilenceProcessor(KeyProcessor):
     def get_state(self) -> State:
         return super().get_state() | {"kept": self._kept}
 
+    def _start(self) -> None:
+        self._kept = _NOTHING_KEPT
+
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
+        self._kept = _NOTHING_KEPT
         if any(kept := state.get("kept", ())):
             before, last = kept
             self._kept = dict(before), dict(last)

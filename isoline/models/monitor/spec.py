@@ -1,5 +1,6 @@
 """What to read from events and what to run on each key. Imports neither river, Numba nor Beam."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self
 
@@ -12,6 +13,7 @@ from isoline.models.monitor.records import RECORD_FIELDS, carried_name
 from isoline.models.options import MAX_FEATURES, ContextOptions, DetectorOptions
 
 _CATEGORY_COLUMNS = 4  # as in kernels.context, which would import Numba
+_NO_PARTS: Mapping[str, Any] = {}  # Shared, since a fleet has many keys.
 _NORMAL_LABELS = frozenset({"0", "false", "f", "no", "n", "normal", "ok"})
 
 
@@ -80,12 +82,12 @@ class EventSpec(BaseModel):
         """The fields in which records show the parts of a key of several columns."""
         return tuple(map(_free_name, self.key)) if isinstance(self.key, tuple) else ()
 
-    def heading(self, key: str) -> dict[str, Any]:
-        """The fields that show a key in records."""
+    def key_parts(self, key: str) -> Mapping[str, Any]:
+        """The values of `key_fields`."""
         if not isinstance(self.key, tuple):
-            return {"key": key}
+            return _NO_PARTS
         values = key_fields(self.key, key)
-        return {"key": key} | {_free_name(column): values.get(column) for column in self.key}
+        return {_free_name(column): values.get(column) for column in self.key}
 
     @property
     def incident_fields(self) -> dict[str, str]:

@@ -1,6 +1,8 @@
 """A group of keys' rows through their detectors and drift tests, each in one call."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from isoline.models.results import Scores
 
 _ANSWERS = ("score", "p_value", "alarm", "ready")
 _ADAPT_EVERY = 32
+_Span = tuple[int, int, int | None]
+_span: Callable[[Window], _Span] = attrgetter("start", "end", "time")
 
 
 def run_models(
@@ -57,17 +61,33 @@ def _run(
     if spec.drift is None:
         return
     tests: list[Any] = [each.drift for each in own]
-    if not (windows := update_keys(tests, group.rows, group.starts, cycles, spec.learn)):
-        return
-    keys, rows = ([each[j] for each in windows] for j in range(2))
-    times = [None] * len(rows) if group.rows.times is None else group.rows.times[rows].tolist()
-    output.rows["drift"] += group.places[rows].tolist()
-    for (k, _, window), code, time in zip(windows, group.codes[keys].tolist(), times, strict=True):
-        output.records["drift"].append(drift_record(table.names[code], own[k], window, time))
-        if window.onset and spec.on_drift == "adapt":
-            own[k].has_drifted = True
-    if spec.context.categorical:  # Only their names make a drift model grow.
+    quiet, others = update_keys(tests, group.rows, group.starts, cycles, spec.learn)
+    if len(quiet.log):
+        _add_drift(own, group, table, output, quiet.models, quiet.rows, quiet.spans(), quiet.findings())
+    if others:
+        keys, rows, windows = map(list, zip(*others, strict=True))
+        _add_drift(own, group, table, output, keys, rows, map(_span, windows), map(Window.findings, windows))
         output.changed.update(group.codes[keys].tolist())
+        for k, _, window in others:
+            own[k].has_drifted |= window.onset and spec.on_drift == "adapt"
+
+
+def _add_drift(
+    own: Sequence[KeyModels],
+    group: KeyGroup,
+    table: EventTable,
+    output: Output,
+    keys: Any,
+    rows: Any,
+    spans: Iterable[_Span],
+    findings: Iterable[Record],
+) -> None:
+    """`keys` and `rows` are the places in the group of each window's key, and of the row that closed it."""
+    names = map(table.names.__getitem__, group.codes[keys].tolist())
+    times = repeat(None) if group.rows.times is None else group.rows.times[rows].tolist()
+    models = map(own.__getitem__, np.asarray(keys).tolist())
+    output.records["drift"] += map(_drift_record, names, models, spans, times, findings)
+    output.rows["drift"] += group.places[rows].tolist()
 
 
 def _detect(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output: Output) -> Scores:
@@ -89,8 +109,12 @@ def _detect(own: Sequence[KeyModels], group: KeyGroup, table: EventTable, output
 
 def drift_record(name: StreamName, models: KeyModels, window: Window, time: int | None) -> Record:
     """`time` is that of the window's last event. A window of time has its own end."""
-    start_n, end_n = models.drift_start + window.start + 1, models.drift_start + window.end
-    record = heading_at(name, end_n, time if window.time is None else window.time)
-    record["start_n"], record["end_n"] = start_n, end_n
-    record.update(window.findings())
-    return record
+    return _drift_record(name, models, _span(window), time, window.findings())
+
+
+def _drift_record(
+    name: StreamName, models: KeyModels, span: _Span, time: int | None, findings: Record
+) -> Record:
+    (start, end, own_time), before = span, models.drift_start
+    heading = heading_at(name, before + end, time if own_time is None else own_time)
+    return {**heading, "start_n": before + start + 1, "end_n": before + end, **findings}

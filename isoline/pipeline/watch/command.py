@@ -1,6 +1,7 @@
 """The loop of `isoline watch`: read, take a step, and now and then make a checkpoint."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -21,6 +22,7 @@ from isoline.pipeline.watch.dispatch import Dispatcher
 from isoline.pipeline.watch.engine import Watcher
 from isoline.pipeline.watch.follow import FollowedFile
 from isoline.pipeline.watch.inputs import Input, KafkaInput, StandardInput
+from isoline.pipeline.watch.memory import collecting_afterwards
 from isoline.pipeline.watch.outbox import Outbox
 from isoline.pipeline.watch.polling import PrometheusInput
 from isoline.pipeline.watch.series import FileSeries, is_glob
@@ -34,7 +36,7 @@ log = logging.getLogger(__name__)
 _WAIT_SECONDS = 0.2
 _LONGEST_READ = 10  # seconds; after that we were held up, and not waiting
 _STEP_BYTES, _STEP_BYTES_PER_KEY, _MAX_STEP_BYTES = 1 << 20, 64 << 10, 16 << 20
-_SAVING_SHARE, _SAVING_SECONDS = 0.05, 0.05  # Models are saved for this share of the time, and at a commit.
+_SAVING_SHARE, _SAVING_SECONDS = 0.05, 0.02  # Models are saved for this share of the time, and at a commit.
 _REPLAYED_AS_SAVED = ("detector", "learn", "silence")
 
 
@@ -57,7 +59,7 @@ def watch(job: Job, until_end: bool, should_stop: Callable[[], bool]) -> Summary
                 _rehearse(job)
             log.info("watching %s", "standard input" if settings.input == STDIN else settings.input_name)
             _follow(source, engine, should_stop)
-            engine.dispatcher.save_history(force=True)
+            engine.dispatcher.save_history(math.inf, force=True)
             engine.save_models()
             engine.dispatcher.outbox.drain(should_stop)
             return engine.summary()
@@ -123,9 +125,11 @@ def _follow(source: Input, engine: Watcher, should_stop: Callable[[], bool]) -> 
         if lines or not engine.job.idle_expiry or source.is_reachable():
             clock += now - before
         engine.waited(0 if lines else min(now - began, _LONGEST_READ))
-        engine.step(lines, source.position(), clock, source.ended)
+        with collecting_afterwards():
+            engine.step(lines, source.position(), clock, source.ended)
         engine.dispatcher.outbox.check()
         engine.save_for(_SAVING_SHARE * (now - before))
+        engine.dispatcher.save_history(max(_SAVING_SHARE * (now - before), _SAVING_SECONDS))
         if engine.has_unsaved_steps and now >= due:
             engine.commit(_SAVING_SECONDS)
             source.committed()

@@ -76,11 +76,12 @@ class Dispatcher:
     def committed(self, summary: Summary) -> None:
         self.outbox.prune(self.open_incidents.paged)
         self._writer.write_summary(summary)
-        self.save_history()
-
-    def save_history(self, force: bool = False) -> None:
         if self._history is not None:
-            self._history.save(force)
+            self._history.is_due = True
+
+    def save_history(self, seconds: float, force: bool = False) -> None:
+        if self._history is not None:
+            self._history.save(seconds, force)
 
     def get_state(self) -> State:
         own = {"output": self._settings.output_name, "places": self._places, "tally": self.tally.to_json()}

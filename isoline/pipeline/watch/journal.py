@@ -17,6 +17,7 @@ from isoline.pipeline.read.live import Lines
 OLDER, CURRENT = "journal.older", "journal"
 
 _LENGTH = struct.Struct("<I")
+_LARGE_ENTRY = 64 << 10
 
 
 class Step(NamedTuple):
@@ -59,6 +60,10 @@ class Journal:
         pieces = {str(index): piece._asdict() for index, piece in enumerate(step.lines)}
         start, data = self._length, pack("watch step", step._asdict() | {"lines": pieces})
         self._length = self._write(_LENGTH.pack(len(data)) + data, start)
+        if len(data) > _LARGE_ENTRY and hasattr(os, "posix_fadvise"):
+            # This starts the write to disk, so that a commit need not wait for many such entries.
+            assert self._file is not None
+            os.posix_fadvise(self._file, start, 0, os.POSIX_FADV_DONTNEED)
         return start
 
     def retract(self, start: int) -> None:

@@ -185,11 +185,10 @@ class Keys:
         facts, model = self._facts[slot], self._models[slot]
         if facts["is_changed"]:
             revision = model.revision
-            large = model.large_bytes() if revision != self._saved_revisions[slot] else None
             saved = KeyEntry(
                 model.key, float(facts["seen_at"]), int(facts["changed_step"]), bool(facts["is_ready"])
             )
-            self._store.put(saved, model.small_bytes(), large)
+            self._store.put(saved, *model.to_parts(revision != self._saved_revisions[slot]))
             facts["is_changed"] = facts["is_urgent"] = False
             facts["saved_step"], self._saved_revisions[slot] = saved.step, revision
 

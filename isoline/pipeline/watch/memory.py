@@ -1,12 +1,15 @@
-"""How much memory the models may take when the job does not say."""
+"""How much memory the models may take when the job does not say, and when garbage is collected."""
 
+import gc
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 _LEAST_BYTES, _BYTES_A_KEY, _MOST_BYTES = 1250e6, 45e3, 4500e6
 _SHARE_OF_THE_MACHINE = 0.6
+_MANY_OBJECTS = 100_000
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -21,6 +24,24 @@ def default_limit(keys: int, features: int) -> float:
     if keys * grown_bytes(features) <= most:
         return most
     return min(max(_BYTES_A_KEY * keys, _LEAST_BYTES), most)
+
+
+@contextmanager
+def collecting_afterwards() -> Iterator[None]:
+    """A step's records are gone by its end, and a pass over a fleet's models takes longer than a tick.
+
+    So a step that leaves many objects behind, which are new models, also exempts them from later passes.
+    """
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        if gc.get_count()[0] > _MANY_OBJECTS:
+            gc.collect()
+            gc.freeze()
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @cache

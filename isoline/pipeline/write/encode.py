@@ -1,5 +1,6 @@
 """Records and Arrow batches as JSON Lines, and records as Arrow."""
 
+import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +16,10 @@ from isoline.models.monitor.records import Record
 def json_lines(records: Sequence[Record] | pa.RecordBatch) -> bytes:
     """One line for each record. A line's bytes do not depend on the other rows of its batch."""
     if not isinstance(records, pa.RecordBatch):
-        return b"".join([orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE) for record in records])
+        # One at a time, since each of orjson's results holds on to a buffer of several KB.
+        text = io.BytesIO()
+        text.writelines(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE) for record in records)
+        return text.getvalue()
     if not len(records):
         return b""
     # DuckDB ignores case in column names, so the user's names appear only as text.

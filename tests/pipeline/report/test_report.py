@@ -286,7 +286,7 @@ def test_watch_shows_an_open_incident_as_it_stands(tmp_path):
         for r in records(path.parent, "incidents")
         if (r["key"], r["status"], r["end_n"]) != ("pump-3", "closed", 1270)
     ]
-    kept.append(Silence(StreamName("*", "*", {"key": "*"}), {}, 0, 0, 300 * 10**6, keys=4).opened())
+    kept.append(Silence(StreamName("*", "*", {}), {}, 0, 0, 300 * 10**6, keys=4).opened())
     path.write_bytes(json_lines(kept) + b'{"id": "pump')
     page = report(path.parent)
     assert re.search(r"pump-3 2026-03-02 10:20:00 14 min 30 s still open \d+ 30 ", page.text)
