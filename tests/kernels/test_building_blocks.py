@@ -102,7 +102,7 @@ def test_whitening_undoes_a_strong_correlation_and_ignores_chance_ones():
 def test_p_values_are_the_weight_below():
     rng = np.random.default_rng(0)
     values, weights = -rng.exponential(3, 5000), rng.integers(1, 4, 5000).astype(float)
-    calibration, _ = calibrate(values, weights, np.sqrt(-values), 8, 0.0)
+    calibration, _ = calibrate(values, weights, normal(5000).astype(np.float32), 0.0)
     for value in np.quantile(values, [0.005, 0.05, 0.5]):
         score = score_of(value, calibration)
         assert 10**-score == pytest.approx(weights[values <= value].sum() / weights.sum(), rel=0.1)

@@ -121,3 +121,14 @@ def test_contamination_unmasks_a_cluster_of_faults():
     X[dirty] = 4 + 0.2 * X[dirty]
     plain, told = (LevelSetDetector(contamination=c).process_many(X).p_value[1000:] for c in (0, 0.15))
     assert np.median(told[dirty[1000:]]) < 0.08 < np.median(plain[dirty[1000:]])
+
+
+@pytest.mark.parametrize("features", [1, 2, 4])
+def test_the_space_between_two_modes_is_unusual(features):
+    X = normal(5000, features)
+    X[:, 0] += 12 * (np.random.default_rng(1).random(5000) < 0.5)
+    detector = LevelSetDetector()
+    detector.learn_many(X)
+    assert [
+        detector.explain_one({0: x} | dict.fromkeys(range(1, features), 0.0)).alarm for x in (0, 6, 12)
+    ] == [0, 1, 0]

@@ -62,7 +62,11 @@ class _FragmentCompiler(Compiler):
 
 def _fragment(function: Function, **options: Any) -> Function:
     options |= _COMMON | {"_nrt": False, "no_cpython_wrapper": True, "pipeline_class": _FragmentCompiler}
-    return cast(Function, numba.njit(**options)(function))
+    dispatcher: Any = numba.njit(**options)(function)
+    # Numba would compile it again for each constant that a caller passes.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda kinds, named: template([*map(numba.types.unliteral, kinds)], named)
+    return cast(Function, dispatcher)
 
 
 def compiled(function: Function) -> Function:

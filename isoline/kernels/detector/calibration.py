@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isoline.kernels.arrays import Floats, Integers
+from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.compile.fastmath import LN_2
 from isoline.kernels.compile.jit import internal, per_event, subroutine
 
@@ -33,14 +33,12 @@ class Calibration(NamedTuple):
 
 
 def calibrate(
-    log2_values: Floats, weights: Floats, radii: Floats, dimension: int, contamination: float
+    log2_values: Floats, weights: Floats, points: Singles, contamination: float
 ) -> tuple[Calibration, Floats]:
     """The calibration, and for each row the share of the weight at or below its value (0 if it is gross)."""
     knots, standing, room = np.empty((2, _KNOTS)), np.zeros(len(weights)), np.empty((4, len(weights)))
-    order, inward = log2_values.argsort(), (-radii).argsort()
-    numbers = _calibrate(
-        log2_values, weights, radii, order, inward, dimension, float(contamination), room, knots, standing
-    )
+    order = log2_values.argsort()
+    numbers = _calibrate(log2_values, weights, points, order, float(contamination), room, knots, standing)
     return Calibration(knots, *numbers), standing
 
 
@@ -48,10 +46,8 @@ def calibrate(
 def _calibrate(
     log2_values: Floats,
     weights: Floats,
-    radii: Floats,
+    points: Singles,
     order: Integers,
-    inward: Integers,
-    dimension: int,
     contamination: float,
     room: Floats,
     knots: Floats,
@@ -61,7 +57,7 @@ def _calibrate(
     for k in range(len(order)):
         total += weights[order[k]]
         severity[k], above[k] = _severity(log2_values[order[k]], top), total
-    scale = _tail_scale(severity, above, dimension)
+    scale = _tail_scale(severity, above, points.shape[1])
     gross = _count_gross(severity, above, scale, contamination)
     forgiven, ranks = above[gross - 1] if gross else 0.0, room[2]
     for k in range(gross, len(order)):
@@ -70,13 +66,13 @@ def _calibrate(
         ranks[k] = (above[k] - (weights[order[k]] - 1) / 2) / (total - forgiven + 1)
     severity, above, ranks = severity[gross:], above[gross:], ranks[gross:]
     if contamination:
-        scale = _tail_scale(severity, above, dimension)
+        scale = _tail_scale(severity, above, points.shape[1])
     for k in range(_KNOTS):
         knots[1, k] = -math.log10(ranks[0]) * math.pow(k / (_KNOTS - 1), 1.5)
         knots[0, k] = _interpolate(math.pow(10.0, -knots[1, k]), ranks, severity) + _TIE
     knots[0, 0] = min(knots[0, 0], _TIE)
     # A long-tailed feature lands far past the last point as a matter of course, and must not score as if not.
-    radial = _radial_scale(radii, weights, inward, standing, room[2], room[3])
+    radial = _radial_scale(points, weights, order[gross:], room[2], room[3])
     return top, scale * math.log(10.0), max(math.exp(knots[0, -1] / 2), 2 / scale * radial)
 
 
@@ -114,17 +110,21 @@ def _tail_scale(severity: Floats, above: Floats, dimension: int) -> float:
 
 
 @internal
-def _radial_scale(
-    radii: Floats, weights: Floats, inward: Integers, standing: Floats, outermost: Floats, above: Floats
-) -> float:
-    """The distance over which the sample thins by e, at its edge. `radii` are stretched distances from 0."""
-    count, total = 0, 0.0
-    for k in range(len(inward)):
-        if count <= _EXTREMES and standing[inward[k]]:
-            total += weights[inward[k]]
-            outermost[count], above[count] = radii[inward[k]] * math.sqrt(LN_2), total
-            count += 1
-    return _mean_spacing(outermost[:count], above)
+def _radial_scale(points: Singles, weights: Floats, rows: Integers, radii: Floats, above: Floats) -> float:
+    """The distance from 0 over which these rows thin by e, at their edge."""
+    count = min(len(rows), _EXTREMES + 1)
+    for i in range(len(rows)):
+        radius, weight = 0.0, weights[rows[i]]
+        for a in range(points.shape[1]):
+            radius += LN_2 * points[rows[i], a] * points[rows[i], a]
+        radius, k = math.sqrt(radius), min(i, count)
+        while k and radii[k - 1] < radius:  # Insert it among the outermost.
+            radii[k], above[k] = radii[k - 1], above[k - 1]
+            k -= 1
+        radii[k], above[k] = radius, weight
+    for k in range(1, count):
+        above[k] += above[k - 1]
+    return _mean_spacing(radii[:count], above)
 
 
 @subroutine
@@ -161,8 +161,8 @@ def _count_gross(severity: Floats, above: Floats, scale: float, contamination: f
 def log2_value_at(score: float, calibration: Calibration) -> float:
     """The inverse of `score_of`."""
     knots, top, decade, length = calibration
-    beyond = length * math.expm1(min(max(score - knots[1, -1], 0.0) * decade / 2, 300.0))
-    distance = math.exp(float(np.interp(score, knots[1], knots[0])) / 2) + beyond
+    beyond = length * math.expm1(min(max(score - knots.item(-1), 0.0) * decade / 2, 300.0))
+    distance = math.exp(np.interp(score, knots[1], knots[0]) / 2) + beyond
     return top - (distance**2 - 1) / LN_2
 
 

@@ -118,15 +118,15 @@ def _fill_gaps_from_nearest(
 
 
 def leave_out(
-    values: Floats, columns: Integers, points: Singles, coefficients: Floats, skips: Integers
+    values: Floats, columns: Integers, points: Singles, coefficients: Floats, starts: Integers
 ) -> Floats:
-    """`exact` at each row of a sample, without its range of rows in the (2, n) `skips`.
+    """`exact` at each row of a sample, without the row and its neighbours. The largest coefficient is 1.
 
-    If one row skips another, the other must skip it too. The largest coefficient is 1.
+    Row i's neighbours are the rows from `starts[i]` up to it, and the later rows that have it as a neighbour.
     """
     centres = as_centres(points)
-    sums, scratch = mutual_sums(points, centres, coefficients, skips[0]), aligned_zeros(centres.shape[1])
-    _leave_out(values, columns, points.copy(), coefficients, skips, centres, scratch, sums)
+    sums, scratch = mutual_sums(points, centres, coefficients, starts), aligned_zeros(centres.shape[1])
+    _leave_out(values, columns, points.copy(), coefficients, starts, centres, scratch, sums)
     return sums[: len(points)]
 
 
@@ -136,23 +136,25 @@ def _leave_out(
     columns: Integers,
     points: Singles,
     coefficients: Floats,
-    skips: Integers,
+    starts: Integers,
     centres: Singles,
     scratch: Singles,
     sums: Floats,
 ) -> None:
     """Take the logarithm of each sum, or sum again where a row has gaps or lies far from all others."""
-    first, last = len(points), 0
+    first, last, end = len(points), 0, 0
     for i in range(len(points)):
         centres[-1, i] = FAR
         if coefficients[i]:
             centres[-1, i], first, last = abs(math.log2(coefficients[i])), min(first, i), i
     for i in range(len(points)):
-        gaps, start, end = 0, skips[0, i], skips[1, i]
+        while end < len(points) and starts[end] <= i:
+            end += 1
+        gaps = 0
         for a in range(len(columns)):
             gaps += not math.isfinite(values[i, columns[a]])
         if sums[i] > LEAST_SUM and not gaps:
             sums[i] = math.log2(sums[i])
         else:
-            end = start if start <= first and last < end else end  # Something must be left to sum.
+            start = end if starts[i] <= first and last < end else starts[i]  # Something must be left to sum.
             sums[i] = exact(values[i], columns, gaps, points[i], centres, start, end, scratch)

@@ -99,10 +99,10 @@ RARE = 16.0  # A category is rare when it is this many times less frequent than 
 # Level set
 NU = 0.9  # Nearly all rows are support vectors, so f follows the density far down its tail.
 HALF_LIFE = 100_000.0  # Enough events to resolve a rate of 0.0001.
-REFIT_GROWTH = 0.5  # Refit each time the history has grown by this share.
-LATE_GROWTH = 0.8  # Later, a refit of many columns costs more and changes less.
+REFIT_GROWTH = 1.0  # Refit each time the history has grown by this share. More often detects no better.
 LONE_SAMPLE = 0.25  # Of the reservoir. With less, the rate of one column strays by a third.
-EARLY_GROWTH = 1.5  # With one column, refits are most of a young model's cost, and the views do the paging.
+EARLY_GROWTH = 3.0  # With one column, refits are most of a young model's cost, and the views do the paging.
+LONE_GROWTH = 0.5  # Later they are cheap, and the rows that wait for one take room in a fleet.
 LEAST_HISTORY = 1000.0  # Events. Fading never leaves less.
 TAIL_EXPONENT = (
     0.7  # An event's chance to be sampled grows as this power of 1/p, since alarms lie in the tail.

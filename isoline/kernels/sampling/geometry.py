@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isoline.kernels.arrays import Floats, Integers, Singles
-from isoline.kernels.compile.jit import inner_loop, internal, per_event
+from isoline.kernels.compile.jit import internal, per_event, vector_step
 
 # The fields of Geometry.axes. A coordinate is (value - CENTRE) · INVERSE_SCALE. It grows as a logarithm
 # past KNEE, and is 0 on the side that SIDE (+1 for a rise, -1 for a fall, 0 for both) does not watch.
@@ -95,13 +95,13 @@ def place(row: Floats, geometry: Geometry, stretch: float, scaled: Singles, poin
     return gaps
 
 
-@inner_loop
+@vector_step
 def _add_multiple(point: Singles, direction: Singles, amount: np.float32) -> None:
     for a in range(len(direction)):
         point[a] += amount * direction[a]
 
 
-@inner_loop
+@vector_step
 def _remove_component(point: Singles, direction: Singles) -> None:
     along = length = np.float32(0.0)
     for a in range(len(direction)):

@@ -14,7 +14,7 @@ from numpy import float32 as f32
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.compile.fastmath import LN_2, cos_turns, exp2
-from isoline.kernels.compile.jit import inner_loop
+from isoline.kernels.compile.jit import inner_loop, vector_step
 from isoline.kernels.compile.random import normals
 from isoline.kernels.svm.gaussian import aligned_zeros
 
@@ -110,7 +110,7 @@ def estimate(point: Singles, series: Series, scratch: Singles) -> float:
     return np.float64(total) if radius < 1e8 else 0.0
 
 
-@inner_loop
+@vector_step
 def _fill_turns(point: Singles, frequencies: Singles, out: Singles) -> None:
     dimension, count = frequencies.shape
     for k in range(count):

@@ -12,7 +12,7 @@ from numpy import float32 as f32
 
 from isoline.kernels.arrays import Floats, Integers, Singles
 from isoline.kernels.compile.fastmath import LOG2_E, exp2
-from isoline.kernels.compile.jit import inner_loop, per_event
+from isoline.kernels.compile.jit import inner_loop, per_event, vector_step
 
 FAR = f32(1e36)  # A squared distance that takes a centre out of a sum.
 LEAST_SUM = 2.0**-60  # A smaller sum of kernels is precise only in the log domain.
@@ -65,7 +65,7 @@ def fill_exponents(point: Singles, centres: Singles, out: Singles) -> None:
         add_feature(point[j], centres[j, :count], out)
 
 
-@inner_loop
+@vector_step
 def add_feature(value: f32, coordinates: Singles, out: Singles) -> None:
     """Add one feature's share to the squared distances in `out`."""
     for i in range(len(coordinates)):
@@ -73,7 +73,7 @@ def add_feature(value: f32, coordinates: Singles, out: Singles) -> None:
         out[i] += difference * difference
 
 
-@inner_loop
+@vector_step
 def smallest(exponents: Singles, count: int) -> f32:
     # Floats that are not negative sort as their bits do, and only the integer minimum vectorises.
     least = np.int32(0x7F000000)
@@ -82,7 +82,7 @@ def smallest(exponents: Singles, count: int) -> f32:
     return np.int32(least).view(np.float32)
 
 
-@inner_loop
+@vector_step
 def _shifted_sum(exponents: Singles, count: int, shift: f32) -> f32:
     total = f32(0.0)
     for i in range(count):

@@ -46,26 +46,35 @@ def solve(
         beta = np.zeros(len(points)) if nu is None else nu * weights
     else:
         beta = np.minimum(np.maximum(start, 0), weights) if loss in ("hinge", "logistic") else start.copy()
-    centres, signed = as_centres(points), beta * labels
-    sums, scratch = (
-        mutual_sums(points, centres, signed, np.arange(len(points))),
-        aligned_zeros(centres.shape[1]),
-    )
-    sums[: len(points)] += signed
-    if t is None:
-        # The points with the lowest sums are at their bound, so t is near the sum where the target is met.
-        order = sums[: len(points)].argsort()
-        t = sums.item(order[weights.take(order).cumsum().searchsorted(target)]) or 1.0
-    code = LOSSES.index(loss)
-    t = _descend(points, centres, labels, weights, code, t, target, tolerance, beta, scratch, sums)
+    centres = as_centres(points)
+    sums = mutual_sums(points, centres, beta * labels, np.arange(len(points)))
+    code, scratch = LOSSES.index(loss), aligned_zeros(len(sums))
+    t = _descend(points, centres, labels, weights, code, t or 0.0, target, tolerance, beta, scratch, sums)
     return Solution(beta, t)
+
+
+@vector_step
+def _first_t(sums: Floats, weights: Floats, target: float) -> float:
+    """The points with the lowest sums are at their bound, so t is near the sum where the target is met."""
+    low = high = 0.0
+    for i in range(len(weights)):
+        high = max(high, sums[i])
+    for _ in range(16):
+        middle, below = (low + high) / 2, 0.0
+        for i in range(len(weights)):
+            below += weights[i] if sums[i] <= middle else 0.0
+        low, high = (middle, high) if below < target else (low, middle)
+    return high if high else 1.0
 
 
 @vector_step
 def _add_row(point: Singles, centres: Singles, step: float, scratch: Singles, sums: Floats) -> None:
     fill_exponents(point, centres, scratch)
     for i in range(len(sums)):
-        sums[i] += step * exp2(-scratch[i])
+        scratch[i] = exp2(-scratch[i])
+    # In one loop with the float64 sums, the exponentials would get vectors of half the length.
+    for i in range(len(sums)):
+        sums[i] += step * scratch[i]
 
 
 @internal
@@ -111,10 +120,15 @@ def _descend(
     scratch: Singles,
     sums: Floats,
 ) -> float:
-    """Sweep until all conditions hold. A `target` for Σβ makes t its augmented-Lagrangian multiplier."""
+    """Sweep until all conditions hold. A `target` for Σβ makes t its augmented-Lagrangian multiplier.
+
+    At first, `sums` lack each point's own term, and t is 0 if it is to be found.
+    """
     count, excess, bar = len(points), -target, 0.25
     for i in range(count):
         excess += beta[i]
+        sums[i] += beta[i] * labels[i]
+    t = t if t else _first_t(sums, weights, target)
     for sweep in range(_MAX_SWEEPS):
         penalty = min(2 * t / target, 1.0) if target else 0.0
         worst, inverse = 0.0, 1 / t

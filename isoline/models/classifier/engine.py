@@ -57,11 +57,8 @@ class ClassifierEngine(KernelEngine[ClassifierFit, Learner]):
             self._set_marks(*state["marks"])
             classes, platt = saved_array(state["classes"], classes), saved_array(state["platt"], platt)
             entries = self._saved_entries(state, len(state["inbox"]))[: options.reservoir_size]
+        self.inbox = counters[0]["inbox"]
         self._lay_out(counters, classes, platt, entries, np.zeros(features.width))
-
-    @property
-    def inbox(self) -> Any:
-        return self.handle.parts.counters[0]["inbox"]
 
     def get_state(self) -> State:
         learner, counters = self.handle.parts, {name: self.inbox[name].item() for name in _SAVED_COUNTERS}
@@ -112,7 +109,7 @@ class ClassifierEngine(KernelEngine[ClassifierFit, Learner]):
 
     def _lay_out(self, counters: Any, classes: Floats, platt: Floats, waiting: Floats, row: Floats) -> None:
         """Lay out the buffers for the row's width and the current fit, with room until the next."""
-        options, width, inbox = self._options, len(row), counters[0]["inbox"]
+        options, width, inbox = self._options, len(row), self.inbox
         boundary = self.fit.boundary if self.fit else NO_BOUNDARY
         if boundary.geometry.columns.max(initial=-1) >= width:
             raise RuntimeError("this classifier's features changed while it was in use")

@@ -35,19 +35,15 @@ class KernelEngine(Generic[Fit, Parts]):
     So whatever is interrupted, compiled code is left with arrays that fit together.
     """
 
-    __slots__ = ("_born", "_fade", "_half_life", "_merged_at", "fit", "handle", "revision")
+    __slots__ = ("_born", "_fade", "_half_life", "_merged_at", "fit", "handle", "inbox", "revision")
     handle: Handle[Parts]
+    inbox: Any  # The record INBOX, within the handle's arrays.
 
     def __init__(self, half_life: float) -> None:
         self.fit: Fit | None = None
         self.revision, self._half_life = 0, half_life
         self._born = self._merged_at = 0  # The counts at the last restart and the last refit.
         self._fade = 1.0  # A factor on the sample's weights, due at the next refit.
-
-    @property
-    def inbox(self) -> Any:
-        """The record INBOX."""
-        raise NotImplementedError
 
     @property
     def waiting(self) -> np.ndarray:

@@ -70,9 +70,7 @@ class Sample:
     def kept(self) -> "Sample":
         return self.take(self["weight"].nonzero()[0])
 
-    def merged(
-        self, notes: Notes, values: np.ndarray, capacity: int, draw: float
-    ) -> tuple["Sample", float]:
+    def merged(self, notes: Notes, values: np.ndarray, capacity: int, draw: float) -> tuple["Sample", float]:
         """Add rows, and give τ too. `values` in float32 are offsets already; the origin suits others.
 
         Rows that lose their place stay, with weight 0, until `kept`: the last fit may still rest on them.

@@ -12,15 +12,16 @@ import numpy as np
 from isoline.kernels.arrays import Floats
 from isoline.kernels.compile.handle import Handle
 from isoline.kernels.detector import intake, tuning
-from isoline.kernels.detector.feature import FEATURE, SIGHT
+from isoline.kernels.detector.feature import FEATURE
 from isoline.kernels.detector.intake import COLUMNS, IMPORTANCE, SCORE
-from isoline.kernels.detector.layout import CYCLES, MODEL, NO_CYCLES, STREAM, Model
+from isoline.kernels.detector.layout import MODEL, STREAM, Model
 from isoline.kernels.detector.level_set import NO_LEVEL_SET
 from isoline.kernels.sampling.geometry import SIDE
 from isoline.kernels.sampling.inbox import INDEX
 from isoline.models.core.engine import KernelEngine, with_room
 from isoline.models.core.fields import FieldReader
 from isoline.models.core.sample import Sample
+from isoline.models.detector.allocation import ROOM, blank_model, copy_records, widened
 from isoline.models.detector.fit import NOTED, DetectorFit
 from isoline.models.detector.refit import refit, roles_for
 from isoline.models.detector.rules import Rules
@@ -30,11 +31,6 @@ from isoline.models.state import State, records_to_save, saved_array, saved_reco
 
 _FIRST_FIT = 64  # Events. A new feature or a new normal waits as long for its own.
 _YOUNG = 4096  # Events.
-_ROOM = 16  # The inbox grows by so many entries at least.
-_NOTHING = Model(
-    *(np.zeros(0, STREAM), np.zeros(0), np.zeros(0, FEATURE), np.zeros(0, SIGHT), NO_CYCLES, False),
-    *(np.zeros(0), np.zeros(0), np.zeros((0, COLUMNS), np.float32), 0, NO_LEVEL_SET),
-)
 
 
 @lru_cache(maxsize=256)
@@ -51,21 +47,15 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
     def __init__(self, rules: Rules, fields: FieldReader, state: State | None = None) -> None:
         super().__init__(rules.options.half_life or tuning.HALF_LIFE)
         self.rules, self.fields = rules, fields
+        model = blank_model(0, 0, False) if state is None else self._saved_model(state)
         if state is None:
-            stream = np.zeros(1, STREAM)
-            stream[0]["inbox"]["refit_at"] = _FIRST_FIT
-            self._attach(self._widened(_NOTHING, False) if self.sources else _NOTHING, stream=stream)
-        else:
-            self._attach(self._widened(self._saved_model(state), False))
-            self._refit_if_sides_changed()
+            model.stream[0]["inbox"]["refit_at"] = _FIRST_FIT
+        self._attach(self._widened(model, False))
+        self._refit_if_sides_changed()
 
     @property
     def model(self) -> Model:
         return self.handle.parts
-
-    @property
-    def inbox(self) -> Any:
-        return self.handle.parts.stream[0]["inbox"]
 
     @property
     def sources(self) -> tuple[Any, ...]:
@@ -136,6 +126,8 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
         self._attach(model)
         if self.fit or len(self.waiting) >= _FIRST_FIT // 2:
             self.refit()
+            # That sample only stands for the stream, so real events should soon have their say.
+            self.inbox["refit_at"] = min(self.inbox["refit_at"], seen + 4 * _FIRST_FIT)
 
     def refit(self) -> None:
         inbox, capacity = self.inbox, self._capacity()
@@ -148,8 +140,12 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
                 )
             constant = fit.constant if fit else None
             fit, phase = refit(merged, self._chosen(), self.rules, capacity, seen - self._born, constant)
-        self._adopt(fit, threshold if fit else 0.0)
-        inbox["refit_at"] = seen + self._interval(phase)
+        self._adopt(fit, 0.0)
+        history = self.history()
+        interval = self._interval(history, phase)
+        inbox["refit_at"] = seen + interval
+        if fit:  # The next refit would thin the rows anyway. Admit few enough for the inbox to last.
+            inbox["threshold"] = threshold * max(1.2 * min(interval / history, tuning.EARLY_GROWTH), 1.0)
         self._settle()
 
     def get_state(self) -> State:
@@ -168,16 +164,15 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
 
     def _saved_model(self, state: State) -> Model:
         count = min(len(state["each_feature"]), len(self.sources))
-        model = self._blank(count, state["slots"] is not None)
+        model = blank_model(count, self.stride, state["slots"] is not None)
         if model.timed:
-            slots = saved_records(state["slots"], model.cycles["slots"])
-            model.cycles.view(np.uint8)[:] = slots.view(np.uint8).ravel()
+            copy_records(saved_records(state["slots"], model.cycles["slots"]), model.cycles)
         self._set_marks(*state["marks"])
         width, seed = len(model.columns), self.rules.options.seed
         if state["fitted"]:
             self.fit = DetectorFit.from_state(state["fitted"], seed, width, self._merged_at)
         entries = self._saved_entries(state, COLUMNS + width).astype(np.float32)
-        stream = saved_records(state["stream"], np.zeros(1, STREAM))
+        stream = saved_records(state["stream"], model.stream)
         stream[0]["inbox"]["waiting"] = len(entries)
         return model._replace(
             stream=stream,
@@ -186,37 +181,20 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
             entries=with_room(entries, 0, COLUMNS + width),
         )
 
-    def _blank(self, count: int, timed: bool) -> Model:
-        """A model of so many features that have seen nothing, without a stream or an inbox."""
-        return _NOTHING._replace(
-            features=np.zeros(count, FEATURE),
-            sights=np.zeros(count, SIGHT),
-            cycles=np.zeros(count, CYCLES) if timed else NO_CYCLES,
-            timed=timed,
-            last=np.zeros(count),
-            columns=np.full(count * self.stride, np.nan),
-        )
-
     def _widened(self, model: Model, timed: bool) -> Model:
-        count, timed = len(self.sources), timed or model.timed
-        if count > len(model.features) or timed != model.timed:
-            old, model = model, self._blank(count, timed)
-            for name in ("features", "columns", "cycles")[: (2 + old.timed) * bool(len(old.features))]:
-                own = getattr(old, name).view(np.uint8)  # NumPy is slow to copy records by their fields.
-                getattr(model, name).view(np.uint8)[: len(own)] = own
-            waiting = old.entries[: old.stream[0]["inbox"]["waiting"] if len(old.entries) else 0]
-            model = model._replace(
-                stream=old.stream, entries=with_room(waiting, _ROOM, COLUMNS + len(model.columns))
-            )
-        self.rules.apply(model.features, self.sources)
+        if self.sources or timed:
+            model = widened(model, len(self.sources), self.stride, timed)
+            self.rules.apply(model.features, self.sources)
         return model
 
     def _attach(self, model: Model, **changes: Any) -> None:
         level_set = self.fit.level_set if self.fit else NO_LEVEL_SET
         model = model._replace(rules=self.rules.record, merged_at=self._merged_at, fit=level_set, **changes)
-        model.stream[0]["verdict"]["is_current"] = 0
+        stream = model.stream[0]
+        stream["verdict"]["is_current"] = 0
         is_plain = len(model.features) == len(self.fields.names) and not self.fields.categorical
-        self.handle, self.layout = Handle(model, MODEL), self.fields.layout if is_plain else None
+        self.handle, self.inbox = Handle(model, MODEL), stream["inbox"]
+        self.layout = self.fields.layout if is_plain else None
 
     def _settle(self) -> None:
         """Begin again with an empty inbox, on the current fit."""
@@ -230,8 +208,8 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
     def _room(self, inbox: Any, most: int) -> int:
         """A young model soon fills its inbox. An old one, as in a fleet, takes room only as it needs it."""
         seen, waiting = int(inbox["seen"]), int(inbox["waiting"])
-        more = int(inbox["refit_at"]) - seen + 1 if seen < _YOUNG else waiting // 2
-        return min(waiting + max(more, _ROOM), most)
+        more = int(inbox["refit_at"]) - seen + 1 if seen < _YOUNG else waiting // 2 + ROOM
+        return min(waiting + max(more, 1), most)
 
     def _make_way_for_new_features(self) -> None:
         """Old rows lack a feature that has begun, or have it in other terms. New ones must outweigh them."""
@@ -297,16 +275,13 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
     def _most_waiting(self) -> int:
         return self._capacity() * (16 if self.rules.options.refit_every else 1)
 
-    def _interval(self, phase: float) -> int:
+    def _interval(self, history: float, phase: float) -> int:
         """Events until the next refit. `phase` is from 0 to 1, and keeps keys that began together apart."""
         if self.fit is None:
             return _FIRST_FIT
         if self.rules.options.refit_every:
             return self.rules.options.refit_every
-        history = self.history()
         interval = tuning.REFIT_GROWTH * history
         if self._has_one_column():
-            interval = max(interval, min(tuning.EARLY_GROWTH * history, _YOUNG / 2))
-        elif history > 2 * _YOUNG:
-            interval = tuning.LATE_GROWTH * history
+            interval = max(tuning.LONE_GROWTH * history, min(tuning.EARLY_GROWTH * history, _YOUNG))
         return max(math.ceil(min(interval, self._half_life / 2.5) * (0.75 + phase / 2)), 16)

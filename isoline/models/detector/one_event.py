@@ -18,7 +18,7 @@ from isoline.models.detector.blocks import compiled, least_changes, new_task, no
 from isoline.models.detector.categories import DISTANCE, Categories
 from isoline.models.detector.engine import DetectorEngine
 from isoline.models.events.rows import Rows
-from isoline.models.events.times import MOST_SECONDS, NO_TIME, NUMBERS
+from isoline.models.events.times import MOST_SECONDS, NO_TIME
 from isoline.models.results import Explanation
 
 SCORE_ONE, LEARN_ONE = ONE_EVENT + layout.LOOK, ONE_EVENT + layout.LEARN
@@ -33,32 +33,36 @@ class OneEvent:
         self._engine, self._categories, self._lock, self._explains = engine, categories, lock, explains
         self._is_timed = engine.fields.time is not None
         # Whole epoch seconds below this are local seconds as they stand.
-        self._most_seconds = MOST_SECONDS if engine.fields.zone.key == "UTC" else 0
+        self._most_seconds = MOST_SECONDS if engine.fields.zone.key == "UTC" else 0.0
         self._layout: FieldOrder | None = None  # What the task was made for.
         self._size = -1  # Of the usual event, which has exactly the known fields.
         self._cells: tuple[Any, ...] = ()  # The usual event that is in the task, if any.
         self._measured: Floats | None = None
+        self._get: Any = None
+        self._pack: Any = None
 
     def run(self, x: Mapping[Any, Any], mode: int) -> float:
         """The score, in the mode SCORE_ONE."""
         try:
             self._lock.acquire()  # `with` takes twice as long.
+            get, pack, step = self._get, self._pack, compiled.run  # As methods, they take longer to find.
             try:
                 if len(x) != self._size or type(x) is not dict or self._engine.handle is not self._model:
                     self._load(x, mode)
-                elif (cells := self._get(x)) != self._cells:  # An event is usually learned once scored.
+                elif (cells := get(x)) != self._cells:  # An event is usually learned once scored.
                     if self._is_timed and not (
-                        type(time := cells[-1]) in NUMBERS and 0 < time < self._most_seconds and not time % 1
+                        ((type(time := cells[-1]) is float and time.is_integer()) or type(time) is int)
+                        and 0.0 < time < self._most_seconds
                     ):
-                        self._pack(*cells[:-1], self._seconds(x))
+                        pack(*cells[:-1], self._seconds(x))
                     else:
-                        self._pack(*cells)
+                        pack(*cells)
                     self._cells = cells
             except UNUSUAL_CELL:
                 self._load(x, mode)
             if mode != LEARN_ONE:
-                return compiled.run(self._address, mode)
-            while request := compiled.run(self._address, mode):
+                return step(self._address, mode)
+            while request := step(self._address, mode):
                 self._engine.serve(int(request))
                 self._aim()
                 if self._task.parts.cursor[layout.ROW]:  # Or else a full inbox kept the event out.

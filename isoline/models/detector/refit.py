@@ -1,6 +1,7 @@
 """One refit of the detector: scale, choose σ, solve the SVM, calibrate, and set up the Fourier stage."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from isoline.kernels.compile.fastmath import LN_2
 from isoline.kernels.detector import tuning
 from isoline.kernels.detector.calibration import Calibration, calibrate, log2_value_at
 from isoline.kernels.detector.level_set import Scorer, leave_out
-from isoline.kernels.sampling.geometry import place_rows
+from isoline.kernels.sampling.geometry import Geometry, place_rows
 from isoline.kernels.sampling.reservoir import thin
 from isoline.kernels.svm import bandwidth
 from isoline.kernels.svm.fit import bounded_exp, log_lam_for, t_for
@@ -32,12 +33,27 @@ _COMPARED_ROWS = 384  # For `l2_change`. The light rows of the tail, which are m
 _FITTED, _CONTAMINANT, _OUTLIER = range(3)  # A contaminant still counts for the scaling.
 
 
+class Solved(NamedTuple):
+    """The SVM on a sample, and what it makes of each row."""
+
+    geometry: Geometry
+    sigma: float
+    constant: float
+    log_lam: float
+    log_density: float  # Of a sum of 1, in the data's units.
+    support: tuple[Singles, Floats]
+    left_out: Floats
+    calibration: Calibration
+    standing: Floats
+
+
 def roles_for(p_values: Floats, options: DetectorOptions) -> np.ndarray:
     """Every row is calibrated on, but the most unusual are not fitted: none may vouch for its own repeats.
 
     The cut lies below the alarm level, since cutting at the level would roughen the level set.
     """
-    return np.where(p_values <= tuning.UNFITTED_SHARE, _OUTLIER, p_values < options.contamination)
+    outlier = p_values <= tuning.UNFITTED_SHARE
+    return np.add(outlier, outlier | (p_values < options.contamination), dtype=np.float32)
 
 
 def refit(
@@ -53,7 +69,7 @@ def refit(
     `constant` is the last bandwidth constant. Gives the fit, or None if no feature has enough values yet,
     and the share of the sample that is more unusual than its newest row.
     """
-    sample, contamination = merged.kept(), rules.options.contamination
+    sample, options = merged.kept(), rules.options
     values, weights = sample.values, sample["weight"].astype(float)
     gaps = np.isnan(sample.offsets.take(chosen.columns, axis=0))
     if len(sample) - np.count_nonzero(gaps) < _FEWEST_VALUES:
@@ -61,18 +77,24 @@ def refit(
         if not filled.any():
             return None, 0.5
         chosen = Chosen(*(each[filled] for each in chosen))
-    allowance = 2 + max(2 * tuning.UNFITTED_SHARE, contamination / 8) * weights.sum()
+    allowance = 2 + max(2 * tuning.UNFITTED_SHARE, options.contamination / 8) * weights.sum()
     for _ in range(3):
-        level_set, new_constant, numbers, standing = _fit_trusted(
-            sample, values, weights, chosen, rules, capacity, n, constant
-        )
-        roles = roles_for(standing, rules.options)
+        solved = _fit_trusted(sample, values, weights, chosen, options, capacity, n, constant)
+        roles = roles_for(solved.standing, options)
         promoted, sample["role"][:] = roles < sample["role"], roles
         # Outliers too many to be outliers are a new mode. Until they are fitted they drag the level down.
         if weights.dot(promoted) <= allowance:
             break
-    report = FitReport(n, *numbers, _l2_change(merged, sample, level_set))
-    return DetectorFit(sample, level_set, new_constant, report), standing.item(-1)
+    level_set = _level_set(solved, weights, rules)
+    report = FitReport(
+        n,
+        solved.sigma,
+        options.lam or bounded_exp(solved.log_lam),
+        options.level or bounded_exp(solved.log_density + level_set.log2_level * LN_2),
+        len(solved.support[0]),
+        _l2_change(merged, sample, level_set),
+    )
+    return DetectorFit(sample, level_set, solved.constant, report), solved.standing.item(-1)
 
 
 def _fit_trusted(
@@ -80,13 +102,13 @@ def _fit_trusted(
     values: Floats,
     weights: Floats,
     chosen: Chosen,
-    rules: Rules,
+    options: DetectorOptions,
     capacity: int,
     n: int,
     constant: float | None,
-) -> tuple[Scorer, float, tuple[float, float, float, int], Floats]:
-    """Note the sample's β. Gives the level set, its constant, its report's numbers, and the standings."""
-    options, dimension, roles = rules.options, len(chosen.columns), sample["role"]
+) -> Solved:
+    """It notes the new β in the sample."""
+    dimension, roles = len(chosen.columns), sample["role"]
     trusted, counted = weights * (roles == _FITTED), weights * (roles != _OUTLIER)
     total = float(trusted.sum())
     # If most rows were set aside, the last fit does not describe the sample: start from all of them.
@@ -106,23 +128,12 @@ def _fit_trusted(
     )
     sample["beta"][:] = beta
     log_lam = log_lam_for(t, total, sigma, dimension) + log_jacobian
-    log_density = math.log(2 * beta.item(beta.argmax()) / t) + log_lam  # Of a sum of 1, in the data's units.
+    log_density = math.log(2 * beta.item(beta.argmax()) / t) + log_lam
     coefficients = coefficients_of(sample)
-    left_out = leave_out(values, chosen.columns, points, coefficients, _neighbours(sample["index"]))
-    radii = np.sqrt(np.vecdot(points, points), dtype=float)
-    calibration, standing = calibrate(left_out, weights, radii, dimension, options.contamination)
-    if options.level is None:
-        log2_level = log2_value_at(-math.log10(options.alarm_rate), calibration)
-    else:
-        log2_level = (math.log(options.level) - log_density) / LN_2
+    left_out = leave_out(values, chosen.columns, points, coefficients, _first_neighbours(sample["index"]))
+    calibration, standing = calibrate(left_out, weights, points, options.contamination)
     support = support_of(points, coefficients)
-    series, settle_above = _fourier_stage(*support, left_out, weights, calibration, log2_level, rules)
-
-    level_set = Scorer(
-        geometry, as_centres(*support), series, calibration, stretch_for(sigma), settle_above, log2_level
-    )
-    level = options.level or bounded_exp(log_density + log2_level * LN_2)
-    return level_set, constant, (sigma, options.lam or bounded_exp(log_lam), level, len(support[0])), standing
+    return Solved(geometry, sigma, constant, log_lam, log_density, support, left_out, calibration, standing)
 
 
 def _solve(
@@ -140,29 +151,31 @@ def _solve(
     return solve(points, weights, t=t, start=np.minimum(start, t), tolerance=_TOLERANCE)
 
 
-def _neighbours(index: Singles) -> Integers:
-    """For each row, the range of rows to leave out: itself and its neighbours in time."""
-    reach = min(_NEIGHBOURS, (index.item(-1) - index.item(0)) // 16) + 0.5
-    return index.searchsorted(index + np.array([[-reach], [reach]]))
+def _first_neighbours(index: Singles) -> Integers:
+    """For each row, the first that is left out with it."""
+    return index.searchsorted(index - min(_NEIGHBOURS, (index.item(-1) - index.item(0)) // 16))
 
 
-def _fourier_stage(
-    points: Singles,
-    coefficients: Floats,
-    left_out: Floats,
-    weights: Floats,
-    calibration: Calibration,
-    log2_level: float,
-    rules: Rules,
-) -> tuple[Series, float]:
+def _level_set(solved: Solved, weights: Floats, rules: Rules) -> Scorer:
+    options, calibration = rules.options, solved.calibration
+    if options.level is None:
+        log2_level = log2_value_at(-math.log10(options.alarm_rate), calibration)
+    else:
+        log2_level = (math.log(options.level) - solved.log_density) / LN_2
+    series, settle_above = _fourier_stage(solved, weights, log2_level, rules)
+    centres, stretch = as_centres(*solved.support), stretch_for(solved.sigma)
+    return Scorer(solved.geometry, centres, series, calibration, stretch, settle_above, log2_level)
+
+
+def _fourier_stage(solved: Solved, weights: Floats, log2_level: float, rules: Rules) -> tuple[Series, float]:
     """The series and the estimate above which it settles an event; no series if it would not save time."""
-    options = rules.options
+    (points, coefficients), options = solved.support, rules.options
     cost = options.fourier_features / len(points)
     if 0 < cost < 0.8:
         frequencies = frequencies_for(options.seed, points.shape[1], options.fourier_features)
         series, error = fit_series(points, coefficients, frequencies)
-        bar = 2 ** min(max(log2_value_at(rules.gate - _MARGIN, calibration), log2_level), 100) + error
-        if weights @ (left_out > math.log2(bar)) > cost * weights.sum():
+        bar = 2 ** min(max(log2_value_at(rules.gate - _MARGIN, solved.calibration), log2_level), 100) + error
+        if weights.dot(solved.left_out > math.log2(bar)) > cost * weights.sum():
             return series, bar
     return no_series(), 0.0
 
@@ -174,7 +187,7 @@ def _l2_change(merged: Sample, sample: Sample, level_set: Scorer) -> float | Non
         return None
     new[merged["weight"] > 0] = sample["beta"]
     sizes = old / old.sum() + new / new.sum()
-    thinned, _ = thin(sizes, np.ones(len(sizes)), _COMPARED_ROWS, 0.5)
+    thinned, _ = thin(sizes, np.ones(len(sizes)), min(len(sample), _COMPARED_ROWS), 0.5)
     used = thinned.nonzero()[0]
     points = place_rows(merged.take(used).values, level_set.geometry, level_set.stretch)
     factors = thinned[used] / sizes[used]

@@ -19,13 +19,13 @@ from isoline.models.events.numbers import parse_numbers
 TIME = pa.timestamp("us", "UTC")
 NO_TIME = int(np.iinfo(np.int64).min)  # NaT's value
 EARLIEST, LATEST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6  # the years 1 to 9999
-NUMBERS = (float, int)
 MOST_SECONDS = 2e10  # A larger epoch number is in a finer unit.
 
 # Only ever detected: a job's time_format names the others.
 EPOCH, COMPACT = "epoch", "compact"
 
 _1970, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_NUMBERS = (float, int)
 _STRICT_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
 _SHORT = r"(\d{1,2})"
 _DAY_MONTH = rf"^{_SHORT}[./-]{_SHORT}[./-]"
@@ -86,7 +86,7 @@ def to_microseconds(value: Any, zone: tzinfo) -> int:
 
 def _usual_time(value: Any, zone: tzinfo) -> int | None:
     """A quicker way for the usual forms, since Arrow is slow on a single cell."""
-    if isinstance(value, NUMBERS):
+    if isinstance(value, _NUMBERS):
         size = abs(value)
         return (
             round(value * (10**6 if size <= MOST_SECONDS else 1000 if size <= 2e13 else 1))
