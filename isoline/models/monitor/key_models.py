@@ -4,9 +4,10 @@ Many keys never get more than a few events, about which no model could say anyth
 wait here, and its models are made only when more come.
 """
 
+from collections.abc import Hashable
 from functools import cached_property
 from threading import Lock
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from cachetools import LRUCache, cached
@@ -23,8 +24,29 @@ from isoline.models.options import WARM_UP
 from isoline.models.state import State
 
 MOST_WAITING = WARM_UP - 1  # Neither model says anything about so few events.
-_WAITING_BYTES = 550
+_WAITING_BYTES = 300
 _SHARED_CONTEXT = ("seasonality", "timezone", "categorical")
+
+
+class _Held(NamedTuple):
+    """Rows as bytes, which are smaller than arrays and quicker to copy out of a block."""
+
+    names: tuple[Hashable, ...]
+    size: int
+    values: bytes
+    times: bytes | None
+    categories: dict[str, Any]
+
+    @classmethod
+    def of(cls, rows: Rows, start: int, end: int) -> Self:
+        times = None if rows.times is None else rows.times[start:end].tobytes()
+        categories = {name: [*cells[start:end]] for name, cells in rows.categories.items()}
+        return cls(rows.names, end - start, rows.values[start:end].tobytes(), times, categories)
+
+    def block(self) -> Block:
+        values = np.frombuffer(bytearray(self.values)).reshape(self.size, len(self.names))
+        times = None if self.times is None else np.frombuffer(bytearray(self.times), np.int64)
+        return Block(Rows(self.names, values, times, self.categories), {})
 
 
 class KeyModels:
@@ -38,13 +60,13 @@ class KeyModels:
         self.drift: L2Drift | None = None
         self.drift_start = 0  # the key's events before the drift test's first
         self.has_drifted = False  # since the detector last had the chance to adapt
-        self.waiting: list[Rows] | None = []
+        self.waiting: list[_Held] | None = []
         self.waiting_rows = 0
 
     @property
     def nbytes(self) -> int:
         if self.waiting is not None:
-            return sum(_WAITING_BYTES + rows.values.nbytes + 8 * len(rows.names) for rows in self.waiting)
+            return sum(_WAITING_BYTES + len(held.values) + 8 * len(held.names) for held in self.waiting)
         return sum(model.nbytes for model in (self.detector, self.drift) if model is not None)
 
     def hold(self, rows: Rows, start: int, end: int) -> bool:
@@ -52,9 +74,7 @@ class KeyModels:
         if self.waiting is None or self.waiting_rows + end - start > MOST_WAITING:
             self.make()
             return False
-        times = None if rows.times is None else rows.times[start:end].copy()
-        categories = {name: list(cells[start:end]) for name, cells in rows.categories.items()}
-        self.waiting.append(Rows(rows.names, rows.values[start:end].copy(), times, categories))
+        self.waiting.append(_Held.of(rows, start, end))
         self.waiting_rows += end - start
         return True
 
@@ -90,7 +110,7 @@ class KeyModels:
         self = cls(spec)
         if "waiting" in state:
             if len(rows := _checked_rows(**state["waiting"])):
-                self.waiting, self.waiting_rows = [rows], len(rows)
+                self.waiting, self.waiting_rows = [_Held.of(rows, 0, len(rows))], len(rows)
             return self
         self.waiting, self.drift_start = None, seen
         self.has_drifted = state.get("has_drifted") is True
@@ -117,8 +137,7 @@ class KeyModels:
 
     def _joined(self) -> Rows:
         assert self.waiting
-        self.waiting = [join([Block(rows, {}) for rows in self.waiting]).rows]
-        return self.waiting[0]
+        return join([held.block() for held in self.waiting]).rows
 
 
 class _Templates:

@@ -39,6 +39,10 @@ SkipRows = Annotated[int | None, typer.Option(help="Lines above a CSV header. De
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark. Default: detected.")]
 TimeFormat = Annotated[str | None, typer.Option(help="Such as day-first or %d.%m.%Y. Default: detected.")]
 
+# New objects between collections of garbage. At Python's default, collecting takes a fifth of the time to
+# import Beam. But in a job with no end, a few cycles can hold much memory.
+_WHILE_IMPORTING, _IN_A_BATCH, _IN_A_LIVE_JOB = 1_000_000, 100_000, 700
+
 WITH_BEAM_FLAGS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
@@ -66,12 +70,13 @@ def run(context: typer.Context, job_file: JobFile) -> None:
     if job.source.is_stream:
         from isoline.pipeline.beam.streams.run import run_stream
 
-        _collect_garbage_as_usual()
+        _collect_garbage(_IN_A_LIVE_JOB)
         return run_stream(job, context.args, _show)
 
     from isoline.pipeline.beam.run import run_job
     from isoline.pipeline.write.summary import summary_lines
 
+    _collect_garbage(_IN_A_BATCH)
     _show(summary_lines(run_job(job, context.args), job.output.path))
 
 
@@ -104,6 +109,7 @@ def scan(
     from isoline.pipeline.write.folder import REPORT
     from isoline.pipeline.write.summary import line, summary_lines
 
+    _collect_garbage(_IN_A_BATCH)
     announce_compiling()
     settings = _given(
         key=key, time=time, label=label, features=_names(features), ignore=_names(ignore), keep=_names(keep)
@@ -136,6 +142,7 @@ def backtest(
 
     from isoline.pipeline.cli import backtest
 
+    _collect_garbage(_IN_A_BATCH)
     _show([*backtest.backtest(job, known, out, context.args)])
 
 
@@ -154,7 +161,7 @@ def watch(
     from isoline.pipeline.watch import command
     from isoline.pipeline.write.summary import summary_lines
 
-    _collect_garbage_as_usual()
+    _collect_garbage(_IN_A_LIVE_JOB)
     _show(summary_lines(command.watch(job, until_end, should_stop), job.output.path or "Kafka"))
 
 
@@ -249,10 +256,10 @@ def _settings_as_flags() -> Iterator[None]:
         ) from None
 
 
-def _collect_garbage_as_usual() -> None:
-    """Once the imports are done. In a job with no end, a few cycles can hold much memory."""
+def _collect_garbage(every: int) -> None:
+    """Once the imports are done, after `every` new objects."""
     gc.freeze()
-    gc.set_threshold(700)
+    gc.set_threshold(every)
 
 
 def _show(lines: Iterable[str]) -> None:
@@ -263,7 +270,7 @@ def main() -> None:
     """Exit with 0 on success, 2 on a `JobError` or bad usage, and 130 on Ctrl-C."""
     # Beam's workers are the parallelism: more threads in each would only compete.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(100_000)  # At the default, collecting takes a fifth of the time to import Beam.
+    gc.set_threshold(_WHILE_IMPORTING)
     # Beam says this at import, whenever its Google Cloud extra is not installed.
     logging.getLogger().addFilter(lambda record: "apitools not found" not in str(record.msg))
     for stream in sys.stdout, sys.stderr:
