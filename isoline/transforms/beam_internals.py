@@ -1,7 +1,8 @@
 """Everything that relies on the insides of Beam. Check this file before raising the bound on its version."""
 
+import pickle
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import apache_beam as beam
@@ -25,17 +26,28 @@ class LeanDoFn(beam.DoFn):
     """For steps that run on every tick of a stream. `process` must name all of its state and timers.
 
     BundleBasedDirectRunner reads the signature of every method in `dir` several times for each bundle, to
-    find those. That takes five times as long as scoring a hundred keys.
+    find those. That takes five times as long as scoring a hundred keys. Copies of a step share what
+    its constructor set, so it must not change that.
     """
 
     def __dir__(self) -> list[str]:
         return ["process"]
+
+    def __getstate__(self) -> bytes:
+        return pickle.dumps(vars(self))
+
+    def __setstate__(self, settings: bytes) -> None:
+        """That runner also copies the step for each bundle. The copies, and their keys, share one spec."""
+        vars(self).update(_unpickled(settings))
 
     def __getattr__(self, name: str) -> Callable[[], _Arguments]:
         """Beam asks `_inspect_METHOD` for a method's arguments, before it reads the signature."""
         if not name.startswith("_inspect_"):
             raise AttributeError(name)
         return partial(_arguments_of_method, type(self), name.removeprefix("_inspect_"))
+
+
+_unpickled = lru_cache(maxsize=32)(pickle.loads)
 
 
 @cache

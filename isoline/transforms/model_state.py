@@ -18,7 +18,7 @@ from cachetools import TTLCache
 from isoline.models.events.fields import rejection
 from isoline.models.monitor.kinds import class_for
 from isoline.models.monitor.records import Output
-from isoline.models.monitor.saved_specs import parsed_spec
+from isoline.models.monitor.saved_specs import parsed_spec, spec_text
 from isoline.models.monitor.spec import EventSpec, RunOptions
 from isoline.models.state import StateError, reading_state
 from isoline.transforms import block_bytes, model_files
@@ -150,7 +150,7 @@ class StoredModels:
         for key in self.keys.values():
             self._cells.snapshot.add(key.to_bytes())
         self._held.logged = 0
-        self._append(_SPEC, self._spec.model_dump_json().encode())
+        self._append(_SPEC, spec_text(self._spec).encode())
 
     def _catch_up(self) -> None:
         """Events are replayed under the spec that they were first run with."""
@@ -162,7 +162,7 @@ class StoredModels:
             for step in [contents] if kind == _EVENTS else [[content] for content in contents]:
                 self._replay(kind, step)
         self._held.token = self._cells.head.read()
-        if self.keys.spec.model_dump_json() != self._spec.model_dump_json():
+        if spec_text(self.keys.spec) != spec_text(self._spec):
             self._held.keys = self.keys.retuned(self._spec)
             self._write_snapshot()
 

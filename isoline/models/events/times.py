@@ -68,6 +68,7 @@ _WORDED = [date + clock for date in _DATES for clock in _CLOCKS]
 _WORDED += ["%a %b %d %H:%M:%S %Y", "%b %d, %Y @ %H:%M:%S.%f"]  # C's ctime, and Kibana
 _WORDED_WITH_ZONE = ["%d/%b/%Y:%H:%M:%S%z", "%a, %d %b %Y %H:%M:%S%z"]  # access logs, and HTTP
 
+_FEW = 128  # Python reads so many cells before Arrow has begun.
 _MICROS_PER_UNIT = {"epoch-seconds": 1e6, "epoch-milliseconds": 1e3, "spreadsheet": 86400e6}
 _SPREADSHEET_DAYS_TO_1970 = 25569
 
@@ -110,7 +111,7 @@ def parse_times(cells: Cells, zone: str, style: str | None = None) -> Integers:
     """
     if not isinstance(cells, pa.Array) and _are_like_datetimes(cells):
         cells = pa.array(cells, TIME if cells[0].tzinfo else pa.timestamp("us"))
-    if not isinstance(cells, pa.Array) and style is None and (len(cells) < 16 or _holds_objects(cells)):
+    if not isinstance(cells, pa.Array) and style is None and (len(cells) < _FEW or _holds_objects(cells)):
         local = ZoneInfo(zone)
         usual = [_usual_time(cell, local) for cell in cells]
         micros = np.array([each or 0 for each in usual], np.int64)
