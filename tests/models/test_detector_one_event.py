@@ -1,6 +1,7 @@
 """One event at a time has a quick path for the usual event. It must not show."""
 
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,13 @@ def test_every_form_of_time_gives_the_blocks_scores(form, zone):
     ]
     one, many = (LevelSetDetector(time="t", timezone=zone) for _ in range(2))
     assert loop(one, events) == many.process_many(pd.DataFrame(events)).score.tolist()
+
+
+def test_an_hour_that_the_clocks_repeat_is_a_later_one():
+    detector, zone = LevelSetDetector(time="t"), ZoneInfo("America/New_York")
+    times = [datetime(2023, 11, 5, hour, fold=fold, tzinfo=zone) for hour, fold in ((0, 0), (1, 0), (1, 1))]
+    loop(detector, [{"t": time, "x": 1.0} for time in times])
+    assert detector.get_state()["stream"].view(STREAM)["clock"]["time"] == times[-1].timestamp()
 
 
 def test_a_dict_that_is_changed_in_place_is_read_again():

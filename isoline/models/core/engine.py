@@ -30,7 +30,7 @@ Entries = TypeVar("Entries", Floats, Singles)
 
 
 class KernelEngine(Generic[Fit, Parts]):
-    """Only the handle holds the arrays that compiled code writes to, and it is replaced in one step.
+    """The handle holds the arrays that compiled code writes to, and it is replaced in one step.
 
     So whatever is interrupted, compiled code is left with arrays that fit together.
     """
@@ -52,11 +52,8 @@ class KernelEngine(Generic[Fit, Parts]):
 
     def history(self, up_to: float = np.inf) -> float:
         """The weight of all that has been learned; of the inbox, only `up_to` that event."""
-        weight, entries = (
-            self._fade * float(self.fit.sample["weight"].sum()) if self.fit else 0.0,
-            self.waiting,
-        )
-        if len(entries):
+        weight = self._fade * float(self.fit.sample["weight"].sum()) if self.fit else 0.0
+        if len(entries := self.waiting):
             weight += float(entries[entries[:, INDEX] <= up_to - self._merged_at, WEIGHT].sum())
         return weight
 

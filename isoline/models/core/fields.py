@@ -74,7 +74,17 @@ class FieldReader:
     """
 
     __slots__ = (
-        *("_cells", "_count", "_fixed_columns", "_get", "_pack", "_reserved", "_size", "buffer"),
+        *(
+            "_cells",
+            "_count",
+            "_fixed_columns",
+            "_get",
+            "_last_time",
+            "_pack",
+            "_reserved",
+            "_size",
+            "buffer",
+        ),
         *("categorical", "lags", "layout", "names", "seasonal", "time", "zone"),
     )
     _cells: tuple[Any, ...]
@@ -95,6 +105,7 @@ class FieldReader:
         self.time, self.seasonal, self.zone = time, bool(seasonality), ZoneInfo(timezone)
         self.lags, self.categorical, self._fixed_columns = lags, tuple(categorical), fixed_columns
         self._reserved = self.categorical if time is None else (time, *self.categorical)
+        self._last_time: tuple[Any, int] = (None, NO_TIME)
         self._lay_out(())
 
     def vector(self, x: Mapping[Any, Any], learn: bool) -> Floats:
@@ -118,10 +129,13 @@ class FieldReader:
         """One event's time in microseconds on the zone's own clock, or NO_TIME."""
         if self.seasonal and self.time not in x:
             raise self._no_time(x)
-        time = to_microseconds(x.get(self.time), self.zone)
-        if time == NO_TIME or self.zone.key == "UTC":
-            return time
-        return time + _offset(self.zone, time // _QUARTER_HOUR)
+        cell, (last_cell, time) = x.get(self.time), self._last_time
+        if cell is not last_cell:  # An event is usually learned right after it is scored.
+            time = to_microseconds(cell, self.zone)
+            if time != NO_TIME and self.zone.key != "UTC":
+                time += _offset(self.zone, time // _QUARTER_HOUR)
+            self._last_time = cell, time
+        return time
 
     def categories(self, x: Mapping[Any, Any]) -> list[str | None]:
         return [to_category(x.get(name)) for name in self.categorical]

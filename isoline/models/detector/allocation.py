@@ -28,6 +28,15 @@ def blank_model(count: int, stride: int, timed: bool) -> Model:
     )
 
 
+_FEATURELESS = blank_model(0, 0, False)  # Without features, nothing but the stream is ever written.
+
+
+def new_model(refit_at: int) -> Model:
+    stream = np.zeros(1, STREAM)
+    stream[0]["inbox"]["refit_at"] = refit_at
+    return _FEATURELESS._replace(stream=stream)
+
+
 def widened(old: Model, count: int, stride: int, timed: bool) -> Model:
     """A model that knows what the `old` one does, with room for `count` features and, if `timed`, cycles."""
     if count <= len(old.features) and timed <= old.timed:

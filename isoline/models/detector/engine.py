@@ -21,7 +21,7 @@ from isoline.kernels.sampling.inbox import INDEX
 from isoline.models.core.engine import KernelEngine, with_room
 from isoline.models.core.fields import FieldReader
 from isoline.models.core.sample import Sample
-from isoline.models.detector.allocation import ROOM, blank_model, copy_records, widened
+from isoline.models.detector.allocation import ROOM, blank_model, copy_records, new_model, widened
 from isoline.models.detector.fit import NOTED, DetectorFit
 from isoline.models.detector.refit import refit, roles_for
 from isoline.models.detector.rules import Rules
@@ -47,9 +47,7 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
     def __init__(self, rules: Rules, fields: FieldReader, state: State | None = None) -> None:
         super().__init__(rules.options.half_life or tuning.HALF_LIFE)
         self.rules, self.fields = rules, fields
-        model = blank_model(0, 0, False) if state is None else self._saved_model(state)
-        if state is None:
-            model.stream[0]["inbox"]["refit_at"] = _FIRST_FIT
+        model = new_model(_FIRST_FIT) if state is None else self._saved_model(state)
         self._attach(self._widened(model, False))
         self._refit_if_sides_changed()
 

@@ -55,9 +55,10 @@ class OneEvent:
                         and 0.0 < time < self._most_seconds
                     ):
                         pack(*cells[:-1], self._seconds(x))
+                        self._cells = ()  # Equal datetimes may be an hour apart, by their `fold`.
                     else:
                         pack(*cells)
-                    self._cells = cells
+                        self._cells = cells
             except UNUSUAL_CELL:
                 self._load(x, mode)
             if mode != LEARN_ONE:
@@ -91,13 +92,13 @@ class OneEvent:
 
     def _load(self, x: Mapping[Any, Any], mode: int) -> None:
         """Put any event into the task."""
-        fields, categories = self._engine.fields, self._categories
+        fields, categories, self._cells = self._engine.fields, self._categories, ()
         numbers = fields.vector(x, mode == LEARN_ONE)
         if fields.layout is not self._layout:
             self._bind()
         elif self._engine.handle is not self._model:
             self._aim()
-        task, self._cells, self._numbers[0] = self._task.parts, (), numbers
+        task, self._numbers[0] = self._task.parts, numbers
         if self._is_timed:
             task.times[0] = self._seconds(x)
         if categories:
@@ -117,11 +118,9 @@ class OneEvent:
         self._layout, self._size = None, -1
         if count != len(engine.model.features) or self._is_timed > engine.model.timed:
             engine.prepare(self._is_timed)
-        cells = np.zeros(max(len(fields.names) + self._is_timed, 2))  # As `FieldOrder.get` gives them.
-        self._numbers, times = (
-            cells[None, : len(fields.names)],
-            cells[len(fields.names) :][: int(self._is_timed)],
-        )
+        width, timed = len(fields.names), int(self._is_timed)
+        cells = np.zeros(max(width + timed, 2))  # As `FieldOrder.get` gives them.
+        self._numbers, times = cells[None, :width], cells[width : width + timed]
         values = np.empty((1, count)) if fields.categorical else self._numbers
         least = np.zeros((1 if fields.categorical and engine.rules.options.min_change else 0, count))
         notes = note_room(engine, int(self._explains))
@@ -129,13 +128,6 @@ class OneEvent:
             [0], np.arange(2), values, times, bands=False, shapes=False, notes=notes, least_changes=least
         )
         self._aim()
-        self._address, self._get, self._pack, self._cells = (
-            self._task.address,
-            fields.layout.get,
-            packer(cells),
-            (),
-        )
-        self._layout, self._size = (
-            fields.layout,
-            len(fields.layout.gaps) if count and not fields.categorical else -1,
-        )
+        self._address, self._get, self._pack = self._task.address, fields.layout.get, packer(cells)
+        self._size = width + timed if width and not fields.categorical else -1
+        self._layout = fields.layout

@@ -72,7 +72,7 @@ def refit(
     sample, options = merged.kept(), rules.options
     values, weights = sample.values, sample["weight"].astype(float)
     gaps = np.isnan(sample.offsets.take(chosen.columns, axis=0))
-    if len(sample) - np.count_nonzero(gaps) < _FEWEST_VALUES:
+    if len(sample) - np.count_nonzero(gaps) < _FEWEST_VALUES:  # Or else every column has enough.
         filled = len(sample) - gaps.sum(axis=1) >= _FEWEST_VALUES
         if not filled.any():
             return None, 0.5

@@ -60,12 +60,8 @@ def fit_space(values: Floats, weights: Floats, counted: Floats, chosen: Chosen, 
             matrix, log_determinant = whitening(
                 correlation * factors * factors[:, None], independent_rows, lagged
             )
-        axes[:, KNEE], axes[:, CENTRE], axes[:, INVERSE_SCALE], axes[:, SIDE] = (
-            WIDEST_KNEE,
-            centre,
-            factors / scale,
-            sides,
-        )
+        axes[:, KNEE], axes[:, SIDE] = WIDEST_KNEE, sides
+        axes[:, CENTRE], axes[:, INVERSE_SCALE] = centre, factors / scale
         geometry = Geometry(columns, axes, matrix)
         log_jacobian = log_determinant + sum(map(math.log, axes[:, INVERSE_SCALE].tolist()))
         return geometry, log_jacobian, pair_distances(place_rows(rows, geometry, 1.0))
@@ -73,9 +69,8 @@ def fit_space(values: Floats, weights: Floats, counted: Floats, chosen: Chosen, 
     geometry, log_jacobian, distances = sharpened_by(np.ones(len(columns)))
     sigma = one_class_sigma(distances, len(columns))
     # Pull modes apart. With one side folded onto the median, a column has no dip left.
-    sharpening = (
-        scale / mode_spread * min(max(sigma, least_sigma(distances)) / _SIGMA_IN_A_MODE, 1.0) * (sides == 0)
-    )
+    need = min(max(sigma, least_sigma(distances)) / _SIGMA_IN_A_MODE, 1.0)
+    sharpening = need * scale / mode_spread * (sides == 0)
     if max(sharpening.tolist()) > 1:
         geometry, log_jacobian, distances = sharpened_by(sharpening.clip(1, _MOST_SHARPENING))
     return Space(geometry, log_jacobian, max(sigma, least_sigma(distances)))

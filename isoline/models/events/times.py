@@ -25,6 +25,7 @@ MOST_SECONDS = 2e10  # A larger epoch number is in a finer unit.
 EPOCH, COMPACT = "epoch", "compact"
 
 _1970, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_NAIVE_1970 = datetime(1970, 1, 1)
 _NUMBERS = (float, int)
 _STRICT_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
 _SHORT = r"(\d{1,2})"
@@ -100,7 +101,8 @@ def _usual_time(value: Any, zone: tzinfo) -> int | None:
     elif isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]").item()
     if isinstance(value, datetime) and value == value:
-        return ((value if value.tzinfo else value.replace(tzinfo=zone)) - _1970) // _MICROSECOND
+        since = value - _1970 if value.tzinfo else value - _NAIVE_1970 - zone.utcoffset(value)  # type: ignore[operator]
+        return since // _MICROSECOND
     return getattr(value, "micros", None)  # as Beam's Timestamp has
 
 
