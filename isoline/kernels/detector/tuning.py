@@ -100,7 +100,6 @@ RARE = 16.0  # A category is rare when it is this many times less frequent than 
 NU = 0.9  # Nearly all rows are support vectors, so f follows the density far down its tail.
 HALF_LIFE = 100_000.0  # Enough events to resolve a rate of 0.0001.
 REFIT_GROWTH = 1.0  # Refit each time the history has grown by this share. More often detects no better.
-LATE_GROWTH = 2.0  # Once the sample is full, a refit of many columns costs more and changes less.
 LONE_SAMPLE = 0.25  # Of the reservoir. With less, the rate of one column strays by a third.
 EARLY_GROWTH = 3.0  # With one column, refits are most of a young model's cost, and the views do the paging.
 LONE_GROWTH = 0.5  # Later they are cheap, and the rows that wait for one take room in a fleet.

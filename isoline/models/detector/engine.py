@@ -282,6 +282,4 @@ class DetectorEngine(KernelEngine[DetectorFit, Model]):
         interval = tuning.REFIT_GROWTH * history
         if self._has_one_column():
             interval = max(tuning.LONE_GROWTH * history, min(tuning.EARLY_GROWTH * history, _YOUNG))
-        elif len(self.fit.sample) >= self._capacity():
-            interval = tuning.LATE_GROWTH * history
         return max(math.ceil(min(interval, self._half_life / 2.5) * (0.75 + phase / 2)), 16)
