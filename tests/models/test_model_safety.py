@@ -1,5 +1,6 @@
 """No use of the detector or the classifier may reach unchecked memory, or leave them unusable."""
 
+import inspect
 import itertools
 import struct
 import sys
@@ -94,6 +95,8 @@ def test_an_interrupt_at_any_call_leaves_a_usable_model(kind, options):
         calls = itertools.count()
 
         def interrupt(frame, event, _, stop=stop, calls=calls):
+            if frame.f_code.co_flags & inspect.CO_GENERATOR:  # One that is being closed would swallow it.
+                return
             if "isoline" in frame.f_globals.get("__name__", "") and event == "call" and next(calls) == stop:
                 raise KeyboardInterrupt
 
