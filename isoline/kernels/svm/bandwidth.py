@@ -29,6 +29,11 @@ def bandwidth(constant: float, rate: float, n: float, reservoir_size: int) -> fl
     return float(constant * effective_count(n, reservoir_size) ** -rate)
 
 
+def widening(dimension: int, n: float, reservoir_size: int) -> float:
+    """The default σ after n events, over that at 1,024 events."""
+    return float((_REFERENCE_COUNT / effective_count(n, reservoir_size)) ** default_rate(dimension))
+
+
 def pair_distances(points: Singles) -> Floats:
     """The distances above zero among 2n pairs of the points, in rising order; [1] if all are equal."""
     distances = np.ones(2 * len(points))

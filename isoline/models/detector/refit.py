@@ -114,7 +114,10 @@ def _fit_trusted(
     # If most rows were set aside, the last fit does not describe the sample: start from all of them.
     if total < (everything := float(weights.sum())) / 3:
         trusted, counted, total = weights, weights, everything
-    geometry, log_jacobian, reference = fit_space(values, weights, counted, chosen, options.lags > 0)
+    widening = bandwidth.widening(dimension, n, capacity)
+    geometry, log_jacobian, reference = fit_space(
+        values, weights, counted, chosen, options.lags > 0, widening
+    )
     sigma, constant = bandwidth.next_bandwidth(
         reference, constant, dimension, n, capacity, options.bandwidth_constant, options.bandwidth_rate
     )

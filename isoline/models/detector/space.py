@@ -23,7 +23,7 @@ from isoline.kernels.svm.bandwidth import least_sigma, one_class_sigma, pair_dis
 _ROWS = 512  # Enough for quantiles and correlations.
 _MOST_SHARPENING = 8
 # A kernel this narrow, in spreads of a mode, keeps out of the dip. A narrower one roughens the level set.
-_SIGMA_IN_A_MODE = 0.4
+_SIGMA_IN_A_MODE = 0.27
 
 
 class Chosen(NamedTuple):
@@ -40,8 +40,13 @@ class Space(NamedTuple):
     reference_sigma: float
 
 
-def fit_space(values: Floats, weights: Floats, counted: Floats, chosen: Chosen, lagged: bool) -> Space:
-    """Fit scales and whitening to the rows, by the part of their weights that is `counted`."""
+def fit_space(
+    values: Floats, weights: Floats, counted: Floats, chosen: Chosen, lagged: bool, widening: float
+) -> Space:
+    """Fit scales and whitening to the rows, by the part of their weights that is `counted`.
+
+    The kernel will be about `widening` times the reference σ.
+    """
     columns, sides, least_scales = chosen
     rows = values.take(representatives(counted, min(len(values), _ROWS)), axis=0)
     own = rows.take(columns, axis=1)
@@ -69,7 +74,7 @@ def fit_space(values: Floats, weights: Floats, counted: Floats, chosen: Chosen, 
     geometry, log_jacobian, distances = sharpened_by(np.ones(len(columns)))
     sigma = one_class_sigma(distances, len(columns))
     # Pull modes apart. With one side folded onto the median, a column has no dip left.
-    need = min(max(sigma, least_sigma(distances)) / _SIGMA_IN_A_MODE, 1.0)
+    need = min(widening * max(sigma, least_sigma(distances)) / _SIGMA_IN_A_MODE, 1.0)
     sharpening = need * scale / mode_spread * (sides == 0)
     if max(sharpening.tolist()) > 1:
         geometry, log_jacobian, distances = sharpened_by(sharpening.clip(1, _MOST_SHARPENING))
