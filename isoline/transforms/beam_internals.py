@@ -34,11 +34,11 @@ class LeanDoFn(beam.DoFn):
         return ["process"]
 
     def __getstate__(self) -> bytes:
-        return pickle.dumps(vars(self))
+        return vars(self).get("_settings") or pickle.dumps(vars(self))
 
     def __setstate__(self, settings: bytes) -> None:
         """That runner also copies the step for each bundle. The copies, and their keys, share one spec."""
-        vars(self).update(_unpickled(settings))
+        vars(self).update(_unpickled(settings), _settings=settings)
 
     def __getattr__(self, name: str) -> Callable[[], _Arguments]:
         """Beam asks `_inspect_METHOD` for a method's arguments, before it reads the signature."""
@@ -57,7 +57,8 @@ def _arguments_of_method(kind: type, name: str) -> _Arguments:
 
 
 class _LeanFunction(LeanDoFn, CallableWrapperDoFn):
-    pass
+    def __dir__(self) -> list[str]:
+        return []  # It has no state to find.
 
 
 def flat_map(function: Callable[..., Any], *arguments: Any) -> beam.ParDo:

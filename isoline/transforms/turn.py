@@ -7,6 +7,7 @@ it. They may differ, as when a broker stamps events on publication.
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -166,9 +167,10 @@ class Turn:
 
     def _run(self, events: MixedBlock) -> None:
         self._outputs += map(metrics.counted, self._models.run(events))
-        for key in filter(None, map(self._models.keys.get, events.streams)):
-            self._plan(key.overdue_at)
-            self._plan(self._expires_at(key) or key.heard + _HOUR)
+        if keys := [*filter(None, map(self._models.keys.get, events.streams))]:
+            longest_unheard = min(keys, key=attrgetter("heard"))
+            self._plan(self._expires_at(longest_unheard) or longest_unheard.heard + _HOUR)
+            self._plan(min((at for key in keys if (at := key.overdue_at) is not None), default=None))
 
     def _run_by_the_clock(self, events: MixedBlock) -> None:
         """With no watermark, a key is heard when its events arrive. After a stall it may catch up."""

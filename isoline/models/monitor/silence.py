@@ -66,8 +66,8 @@ class SilenceProcessor(KeyProcessor):
 
     @property
     def silent_at(self) -> int | None:
-        silence = self._next_silence()
-        return None if silence is None else silence.due
+        _, reported_n, _, n, _, due = _COUNTS_AND_LAST_BEAT.unpack_from(self._progress)
+        return due if n > reported_n and due < NEVER and self._follows_silence else None
 
     def advance(self, time: int) -> Output:
         silence = self._next_silence()
@@ -110,9 +110,8 @@ class SilenceProcessor(KeyProcessor):
         return silence.closed(end, outcome)
 
     def _next_silence(self) -> Silence | None:
-        _, reported_n, _, n, start, due = _COUNTS_AND_LAST_BEAT.unpack_from(self._progress)
-        is_expected = n > reported_n and due < NEVER and self._follows_silence
-        return Silence(self.name, self._kept[-1], n, start, due) if is_expected else None
+        *_, n, start, due = _COUNTS_AND_LAST_BEAT.unpack_from(self._progress)
+        return None if self.silent_at is None else Silence(self.name, self._kept[-1], n, start, due)
 
     @classmethod
     def _note_silences(
