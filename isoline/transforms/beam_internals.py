@@ -44,15 +44,15 @@ class LeanDoFn(beam.DoFn):
         """Beam asks `_inspect_METHOD` for a method's arguments, before it reads the signature."""
         if not name.startswith("_inspect_"):
             raise AttributeError(name)
-        return partial(_arguments_of_method, type(self), name.removeprefix("_inspect_"))
+        return partial(_arguments_of_method, getattr(type(self), name.removeprefix("_inspect_")))
 
 
 _unpickled = lru_cache(maxsize=32)(pickle.loads)
 
 
 @cache
-def _arguments_of_method(kind: type, name: str) -> _Arguments:
-    names, defaults = get_function_args_defaults(getattr(kind, name))
+def _arguments_of_method(method: Callable[..., Any]) -> _Arguments:
+    names, defaults = get_function_args_defaults(method)
     return names[1:], defaults
 
 

@@ -204,3 +204,11 @@ def test_a_reference_of_format_1_finds_a_shift_at_once(name):
     change = window.changes[0]
     assert window.drift and change.feature == "b"
     assert (change.median_before, change.median_after) == pytest.approx((50, 65), abs=4)
+
+
+def test_a_model_keeps_its_sample_only_until_it_is_fitted():
+    drift, rng, sizes = L2Drift(), default_rng(0), []
+    for level, rows in (0, 150), (0, 2000), (9, 150), (9, 2000):
+        drift.update_many(rng.normal(level, 1, rows))
+        sizes.append(drift.nbytes)
+    assert sizes[0] == sizes[2] > sizes[1] == sizes[3]

@@ -24,12 +24,12 @@ class Fleet:
         self.values[FAULT : FAULT + 20, -1] += 40
         self.monitors = [KeyMonitor(SPEC, f"key-{number}") for number in range(KEYS)]
 
-    def feed(self, history, ticks):
+    def feed(self, history, ticks, save=True):
         for tick in ticks:
             times = np.full(KEYS, (1_700_000_000 + 60 * tick) * 10**6)
             block = Block(Rows(("a",), self.values[tick, :, None].copy(), times), {})
             history.add(KeyMonitor.process_keys(self.monitors, block, np.arange(KEYS)))
-        history.save(force=True)
+        history.save(force=save)
 
 
 def saved(folder):
@@ -93,3 +93,15 @@ def test_a_damaged_history_starts_afresh(tmp_path, caplog, content):
     Fleet().feed(LiveHistory(SPEC, tmp_path), range(10))
     assert "starts afresh" in caplog.text
     assert [steps.counts.sum() for steps in saved(tmp_path).values()] == [10] * KEYS
+
+
+def test_a_history_that_is_saved_in_slices_is_the_same_and_appears_whole(tmp_path):
+    (whole := tmp_path / "whole").mkdir()
+    Fleet().feed(LiveHistory(SPEC, whole), range(200))
+    history, slices = LiveHistory(SPEC, tmp_path), 0
+    Fleet().feed(history, range(200), save=False)
+    history.is_due = True
+    while not (tmp_path / TIMELINES).exists() and slices < 100:
+        history.save(seconds=0)
+        slices += 1
+    assert slices > KEYS and (tmp_path / TIMELINES).read_bytes() == (whole / TIMELINES).read_bytes()

@@ -1,14 +1,19 @@
 """A group's state through retries, moves between workers, updates and damage."""
 
+import base64
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+from apache_beam.internal import pickler
+from apache_beam.transforms.core import get_function_args_defaults, get_function_arguments
 
 from isoline import StreamMonitor
 from isoline.models.monitor.key_monitor import KeyMonitor
 from isoline.models.monitor.saved_models import file_name
 from isoline.transforms import Monitor, block_bytes
+from isoline.transforms.packing import PackBlocks
 from isoline.transforms.turn import END_OF_TIME
 from tests.models.streams import SPEC, START, assert_same_records, machine_events, plain_records
 from tests.transforms.helpers import out_of_order, run
@@ -149,3 +154,28 @@ def test_state_of_format_1_carries_on(end_at):
     assert counts(records) == [*range(457, 601)]
     assert all(score["ready"] for score in records["scores"])
     assert [records["incidents"][0][name] for name in ("status", "start_n")] == ["closed", 451]
+
+
+def test_state_of_format_2_carries_on():
+    """It was saved at the same point, as a snapshot and a log of events."""
+    group, saved = OneGroup(**SPEC), json.loads(FORMAT_1.with_name("format2.json").read_text())
+    state, release_at = group.state, (START + 457) * 10**6 - 1000
+    for name, bag in ("buffer", state.buffer), ("snapshot", state.models.snapshot), ("log", state.models.log):
+        bag.value = [*map(base64.b64decode, saved[name])]
+    state.models.head.write(state.models.log.value[-1][:8])
+    state.schedule.write((4, release_at, release_at + 32 * 10**6))
+    state.wake_timer.value, state.end_timer.value = release_at, END_OF_TIME
+    records = group.advance(START + 460).feed(machine_events(keys=1)[460:600]).advance().records
+    assert counts(records) == [*range(457, 601)]
+    assert all(score["ready"] for score in records["scores"])
+    assert [records["incidents"][0][name] for name in ("status", "start_n")] == ["closed", 451]
+    assert records["drift"][0]["start_n"] < 457
+
+
+def test_copies_of_a_step_share_its_spec_but_not_its_bundle():
+    step = PackBlocks(Monitor(**SPEC).spec, 1, 1, stamped=True)
+    one, other = (pickler.roundtrip(step) for _ in range(2))
+    one.start_bundle()
+    assert one.spec is other.spec and one.spec == step.spec
+    assert not hasattr(other, "_events") and not hasattr(pickler.roundtrip(one), "_events")
+    assert get_function_arguments(one, "process") == get_function_args_defaults(one.process)

@@ -1,7 +1,9 @@
 """What `watch` writes for a given input."""
 
+import gc
 import shutil
 import time
+import weakref
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -275,3 +277,17 @@ def test_the_default_memory_holds_a_fleet_that_can_fit_and_respects_the_machine(
 ):
     monkeypatch.setattr(memory, "_machine_bytes", lambda: gigabytes * 10**9)
     assert memory.default_limit(count, features) == megabytes * 1e6
+
+
+def test_garbage_waits_for_the_end_of_a_step_and_is_not_exempted(monkeypatch):
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+    monkeypatch.setattr(memory, "_MANY_OBJECTS", 1000)
+    with memory.collecting_afterwards():
+        garbage, kept = weakref.ref(Cycle()), [[] for _ in range(5000)]
+        assert garbage() is not None
+    is_exempt = not any(each is kept for each in gc.get_objects())
+    gc.unfreeze()
+    assert garbage() is None and is_exempt and gc.isenabled()

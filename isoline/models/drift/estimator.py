@@ -20,7 +20,7 @@ from isoline.models.events.times import NO_TIME, to_microseconds
 from isoline.models.options import validated
 from isoline.models.state import State
 
-_OBJECT_BYTES = 1400  # Of the Python objects around a model's buffer.
+_OBJECT_BYTES = 1000  # Of the Python objects around a model's buffer.
 
 
 class L2Drift(Estimator, base.DriftDetector, base.Estimator, options=DriftArguments):

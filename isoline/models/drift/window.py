@@ -80,7 +80,8 @@ class Window:
             }
             changes.append(FeatureChange(**change | shares | {"feature": _as_name(change["feature"])}))
         contributions = {_as_name(name): share for name, share in state["contributions"]}
-        return cls(**state | {"contributions": contributions, "changes": tuple(changes)})
+        fields: State = state | {"contributions": contributions, "changes": tuple(changes)}
+        return cls(**fields)
 
 
 def _change_record(change: FeatureChange) -> dict[str, Any]:

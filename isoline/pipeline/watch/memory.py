@@ -15,7 +15,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 def grown_bytes(features: int) -> float:
     """About what a key's models come to."""
-    return 8e3 + 38e3 * features
+    return 2e3 + 38e3 * features
 
 
 def default_limit(keys: int, features: int) -> float:
