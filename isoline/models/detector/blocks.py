@@ -1,8 +1,8 @@
 """Rows through one detector or many, in as few compiled calls as their refits allow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import pairwise
-from types import SimpleNamespace
 
 import numba
 import numpy as np
@@ -36,12 +36,10 @@ _SPARE = np.zeros(2 * MAX_FEATURES * 2)
 NO_TIMES = np.zeros(0)
 
 
-def _run_first(address: int, mode: int) -> float:
-    compiled.run = entry_point(stream.run, (numba.int64, numba.int64))
-    return compiled.run(address, mode)
-
-
-compiled = SimpleNamespace(run=_run_first)  # `stream.run`, which is compiled on first use.
+@cache
+def compiled_run() -> Callable[[int, int], float]:
+    """`stream.run`, which is compiled on first use."""
+    return entry_point(stream.run, (numba.int64, numba.int64))
 
 
 def new_task(
@@ -126,9 +124,9 @@ class BlockRun:
             notes=notes,
             least_changes=least_changes(engines[0], self.measured),
         )
-        task = handle.parts
+        task, step = handle.parts, compiled_run()
         while True:
-            request = int(compiled.run(handle.address, mode))
+            request = int(step(handle.address, mode))
             if task.cursor[NOTED]:
                 self._explain(notes[: task.cursor[NOTED]])
                 task.cursor[NOTED] = 0

@@ -14,7 +14,7 @@ from isoline.kernels.detector import layout
 from isoline.kernels.detector.stream import NOTE_ALL, ONE_EVENT
 from isoline.models.core.fields import UNUSUAL_CELL, FieldOrder, packer
 from isoline.models.detector import causes
-from isoline.models.detector.blocks import compiled, least_changes, new_task, note_room
+from isoline.models.detector.blocks import compiled_run, least_changes, new_task, note_room
 from isoline.models.detector.categories import DISTANCE, Categories
 from isoline.models.detector.engine import DetectorEngine
 from isoline.models.events.rows import Rows
@@ -40,12 +40,13 @@ class OneEvent:
         self._measured: Floats | None = None
         self._get: Any = None
         self._pack: Any = None
+        self._step = compiled_run()
 
     def run(self, x: Mapping[Any, Any], mode: int) -> float:
         """The score, in the mode SCORE_ONE."""
         try:
             self._lock.acquire()  # `with` takes twice as long.
-            get, pack, step = self._get, self._pack, compiled.run  # As methods, they take longer to find.
+            get, pack, step = self._get, self._pack, self._step  # Python is slower to call them as methods.
             try:
                 if len(x) != self._size or type(x) is not dict or self._engine.handle is not self._model:
                     self._load(x, mode)
