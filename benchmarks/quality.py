@@ -121,6 +121,18 @@ def _adbench(tables: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[Row]:
     )
 
 
+def _valves(data: Path) -> list[tuple[np.ndarray, np.ndarray]]:
+    frames = [pd.read_csv(path, sep=";") for path in sorted(data.glob("skab/valve1/*.csv"))]
+    return [(frame.iloc[:, 1:9].to_numpy(), frame["anomaly"].to_numpy()) for frame in frames]
+
+
+def valve_figures(data: Path) -> tuple[float, float]:
+    """The mean ROC-AUC, and the F1 over all files' rows at the default alarm rate."""
+    pairs = [(y[400:] > 0, peers.isoline_blocks(X)()[400:]) for X, y in _valves(data)]
+    is_fault, scores = map(np.concatenate, zip(*pairs, strict=True))
+    return np.mean([roc_auc_score(*pair) for pair in pairs]), f1_score(is_fault, scores > 3)
+
+
 def _pooled_f1(valves: list[tuple[np.ndarray, np.ndarray]]) -> Row:
     """The best F1 over all files' rows, among the alarm rates at which at most 10% of normal rows alarm."""
     scores = np.concatenate([peers.isoline_blocks(X)()[400:] for X, _ in valves])
@@ -162,9 +174,8 @@ def _public(data: Path, with_peers: bool) -> Iterator[Row]:
         yield _rates(f"normal rows of {name}", X[y == 0], INDEPENDENT)
     tables = [(X[:10_000], y[:10_000]) for X, y in whole.values()]
     yield from _adbench(tables)
-    frames = [pd.read_csv(path, sep=";") for path in sorted(data.glob("skab/valve1/*.csv"))]
-    valves = [(frame.iloc[:, 1:9].to_numpy(), frame["anomaly"].to_numpy()) for frame in frames]
-    yield _at_least("SKAB valve1 ROC-AUC", _judge(peers.isoline_blocks, valves, 400)[0], 0.81)
+    valves = _valves(data)
+    yield _at_least("SKAB valve1 ROC-AUC", valve_figures(data)[0], 0.81)
     yield _pooled_f1(valves)
     clean = pd.read_csv(data / "skab/anomaly-free/anomaly-free.csv", sep=";").iloc[:, 1:9]
     share = LevelSetDetector(0.01).process_many(clean).alarm[1000:].mean()

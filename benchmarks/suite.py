@@ -11,6 +11,7 @@ from benchmarks.harness import Row
 _PARTS = (
     "detector",
     "metrics",
+    "kinds",
     "quality",
     "tables",
     "drift",

@@ -1,4 +1,4 @@
-"""Each part of the detector against a plain NumPy twin, or a closed form."""
+"""Each part of the detector that stands alone, against a plain NumPy twin, or a closed form."""
 
 import math
 
@@ -37,17 +37,17 @@ def forecasts(values, shapes=None):
 
 
 def twin_forecasts(values, shapes):
-    level = far = near = calm = fast = last = values[0]
+    level = far = near = calm = fast = ahead = values[0]
     errors, out = np.zeros(8), []
     for i, (x, shape) in enumerate(zip(values, shapes, strict=True)):
-        guesses = np.array([level, far + shape, far + shape, near + shape, near + shape, calm, fast, last])
+        guesses = np.array([level, far + shape, far + shape, near + shape, near + shape, calm, fast, ahead])
         ratios = [(errors[:n].min() + 1e-300) / (errors[:n] + 1e-300) for n in (8, 3)]
         out.append([np.average(guesses[: len(r)], weights=r**8 * (r > 0.4)) for r in ratios])
         gain, worst = max(1 / (i + 1), tuning.SLOW_GAIN), tuning.WORST_ERROR * (errors[0] + abs(x - level))
         errors += gain * (np.minimum(abs(x - guesses), worst) - errors)
         level, calm = level + gain * (x - level), calm + max(gain, tuning.CALM_GAIN) * (x - calm)
         far, near = far + tuning.SLOW_GAIN * (x - shape - far), near + tuning.NEAR_GAIN * (x - shape - near)
-        fast, last = fast + tuning.FAST_GAIN * (x - fast), x
+        fast, ahead = fast + tuning.FAST_GAIN * (x - fast), x + tuning.MOMENTUM * (x - fast)
     return np.array(out)
 
 

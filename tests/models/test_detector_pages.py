@@ -61,6 +61,57 @@ def test_a_scheduled_job_is_routine_only_at_its_hour():
     assert len(nights) <= 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_job_may_start_a_little_late(seed):
+    values = 10 + noise(24 * 288, seed).reshape(24, 288)
+    for day, start in enumerate(np.random.default_rng(seed).integers(40, 42, 24)):
+        values[day, start : start + 6] += 90
+    assert len([page for page in pages(values.ravel(), "5min") if page > 8 * 288]) <= 1
+
+
+@pytest.mark.parametrize("still", [0, 0.02])
+@pytest.mark.parametrize("opens", [200, 500])
+def test_still_nights_are_neither_stuck_nor_a_reason_to_start_afresh(still, opens):
+    minute = np.arange(10 * 1440) % 1440
+    values = (100 + 10 * noise(len(minute))) * np.where((minute >= opens) & (minute < opens + 600), 1, still)
+    values[-700] += 150
+    assert [page for page in pages(values, "1min") if page > 6 * 1440] == [len(values) - 700]
+
+
+def test_a_weekday_that_begins_within_a_half_hour_is_learned():
+    slot = np.arange(42 * 288)
+    values = (
+        30 + 60 * ((slot % 288 >= 100) & (slot % 288 < 207) & (slot // 288 % 7 < 5)) + 2 * noise(len(slot))
+    )
+    assert not [page for page in pages(values, "5min") if page > 22 * 288]
+
+
+def test_a_small_jump_in_a_smooth_signal_pages():
+    values = 100 * np.sin(np.arange(3000) / 37) + 0.01 * noise(3000)
+    values[2500:] += 6
+    assert [page for page in pages(values, "7s") if page > 300] == [2500]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_collapse_pages_however_wide_the_usual_range(seed):
+    values = 5000 * np.exp(0.4 * autoregressive(0.995, 5000, 1, seed)[:, 0] + 0.03 * noise(5000, seed + 9))
+    values[4500:] *= np.maximum(1 - np.arange(500) / 10, 0.005)
+    assert any(4500 <= page < 4520 for page in pages(values))
+
+
+@pytest.mark.parametrize("factor", [12, 1e5])
+def test_a_spike_pages_once_a_noisy_start_is_long_past(factor):
+    values = 70 + noise(3000) * np.where(np.arange(3000) < 500, factor, 1)
+    values[2900] += 20
+    assert [page for page in pages(values) if page > 1500] == [2900]
+
+
+def test_a_mild_shift_pages_only_at_a_higher_rate():
+    values = noise(4000) + 0.7 * ((np.arange(4000) >= 3000) & (np.arange(4000) < 3100))
+    assert not pages(values)
+    assert any(3000 <= page < 3100 for page in pages(values, alarm_rate=0.003))
+
+
 def test_a_trend_is_quiet_and_hides_no_spike():
     values = 0.05 * np.arange(6000) + noise(6000)
     values[5000] += 15
@@ -94,7 +145,7 @@ def test_a_stuck_reading_pages_unless_that_is_its_habit():
     values = 20 + noise(3000)
     values[2500:2560] = values[2499]
     [page] = pages(values)
-    assert 2500 < page < 2530
+    assert 2500 < page < 2540
     assert not [page for page in pages(np.repeat(np.arange(60) % 3 + 20.0, 50)) if page > 2000]
 
 
@@ -125,9 +176,7 @@ def test_an_outage_is_not_learned_as_the_level_or_the_season(days):
     end = 14 * DAY + int(days * DAY)
     values[14 * DAY : end] = 0
     values[end + DAY] -= 40
-    first, *between, last = (page for page in pages(values) if page > 3 * DAY)
-    assert (first, last) == (14 * DAY, end + DAY)
-    assert len(between) <= 2 * (days > 7)  # By then it was accepted, and its end is a change too.
+    assert [page for page in pages(values) if page > 3 * DAY] == [14 * DAY, end + DAY]
 
 
 def test_something_clearly_worse_opens_a_new_incident():

@@ -97,7 +97,7 @@ def record(slot: Any, visit: Any, fallback: float, error: float) -> None:
         slot.visits, slot.shape_streak, slot.reach = 2, 0, 0.0
         return
     slot.visits = min(slot.visits + 1, 100)
-    needed, tolerance = min(max(slot.visits - 1, 2), tuning.VISITS_TO_CHANGE), tuning.CYCLE_TOLERANCE * error
+    needed, tolerance = min(max(slot.visits - 2, 2), tuning.VISITS_TO_CHANGE), tuning.CYCLE_TOLERANCE * error
     tolerance /= 4 if visit.doubted else 1  # Else a mild fault would be averaged in.
     gain = max(1 / slot.visits, tuning.CYCLE_GAIN)
     before = slot.shape
@@ -120,14 +120,18 @@ def _confirm(
 
 
 @internal
-def habit(before: Any, slot: Any, after: Any) -> float:
-    """How far from its shape this time of day usually is, if a job may start a slot early or late."""
-    reach = slot.reach
-    if before.visits > 1:
-        reach = max(reach, before.reach, abs(before.shape - slot.shape))
-    if after.visits > 1:
-        reach = max(reach, after.reach, abs(after.shape - slot.shape))
-    return np.float64(reach)
+def span(slots: Any, cycle: int, number: int, step: float) -> tuple[float, float]:
+    """How far below and above its shape a slot's readings may be.
+
+    In the day, a change may come a slot early or late. In the week, it may lie within a slot of many events.
+    """
+    slot = slot_at(slots, cycle, number)
+    below = above = np.float64(slot.reach)
+    for other in (slot_at(slots, cycle, number - 1), slot_at(slots, cycle, number + 1)):
+        if other.visits > 1 and (cycle == DAY or step < SLOT_SECONDS[WEEK] / 1.5):
+            rise = other.shape - slot.shape
+            below, above = max(below, other.reach - rise), max(above, other.reach + rise)
+    return below, above
 
 
 @internal

@@ -39,10 +39,8 @@ def fill_bands(features: Any, sights: Any, alarm_score: float, bands: Floats, ro
 
 @internal
 def _band(own: Any, sight: Any, view: int, centre: float, scales: float) -> tuple[float, float]:
-    tails, widening = own.warps[view], sight.widening[view]
-    return centre - widening * warp.reach(tails, DOWN, scales), centre + widening * warp.reach(
-        tails, UP, scales
-    )
+    below, above = warp.reach(own.warps[view], DOWN, scales), warp.reach(own.warps[view], UP, scales)
+    return centre - below - sight.leeway[view, DOWN], centre + above + sight.leeway[view, UP]
 
 
 @internal

@@ -12,6 +12,7 @@ from isoline.kernels.detector import (
     learning,
     level_set,
     looking,
+    normals,
     paging,
     regime,
     rest,
@@ -34,7 +35,7 @@ def look(model: Model, row: Floats, time: float, task: Task) -> None:
         if own.rest.left <= 0 or not rest.is_quiet(own, row[j], sight):
             sight.steps, slots = steps + own.total.missed, model.cycles[j * model.timed]
             for _ in range(2):
-                looking.look(own, slots, positions, row[j], sight, max(stream.crowd, 1.0))
+                looking.look(own, slots, positions, row[j], sight, stream)
                 if not (own.is_new_table and sight.ready and learning.begin_table(own, sight)):
                     break
             if sight.fits_former and own.regime.former != regime.RETURNED_FROM:
@@ -107,13 +108,15 @@ def learn(model: Model, time: float) -> tuple[int, bool]:
             own.total.missed = sight.steps
         else:
             followed, outcome = own.followed, learning.learn(own, sight, rules, stream.clock)
+            if outcome == normals.FORGOT and model.timed:
+                visits.forget(own, model.cycles[j])
             if own.followed != followed and len(model.fit.geometry.columns):  # It needs its other column.
                 stream.inbox.refit_at = min(stream.inbox.refit_at, stream.inbox.seen + stream.crowd)
             if stream.crowd > 1 and rest.is_due(own):
                 rest.begin(own)
             run = max(run, own.regime.run * (sight.suspect and not own.regime.calm))
-            moved |= outcome == learning.MOVED or (outcome == learning.BEGAN and sight.ready != 0)
-            request |= intake.BEGAN * (outcome == learning.BEGAN)
+            moved |= outcome != normals.NOTHING and sight.ready != 0
+            request |= intake.BEGAN * (outcome == normals.BEGAN)
     stream.inbox.seen += 1
     stream.scored += verdict.stage != level_set.UNSCORED
     stream.settled += verdict.stage == level_set.SETTLED

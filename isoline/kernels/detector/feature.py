@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from isoline.kernels.compile.jit import internal
-from isoline.kernels.detector import cycles, forecast, paging, regime, rest, totals, views, warp
+from isoline.kernels.detector import cycles, forecast, leeway, paging, regime, rest, totals, views, warp
 from isoline.kernels.detector.forecast import FORECASTERS
 from isoline.kernels.detector.views import LONG, QUICK, SHORT, VALUE, VIEWS
+from isoline.kernels.detector.warp import DOWN, UP
 
 WARM_UP = 16
 LARGEST = 1e37  # Peaks and samples are float32.
@@ -53,6 +54,7 @@ SIGHT = np.dtype(
         ("ready", "i8"),
         ("suspect", "i8"),
         ("fits_former", "i8"),
+        ("is_idle_time", "i8"),  # Whether the reading is always this at this time. Then it is not stuck.
         ("value", "f8"),  # As given; NaN for a gap.
         ("steps", "f8"),
         ("reading", "f8"),  # The value, or a total's rate.
@@ -61,7 +63,7 @@ SIGHT = np.dtype(
         ("guesses", "f8", FORECASTERS),
         ("quick", "f8"),
         ("slow", "f8"),
-        ("widening", "f8", 3),  # Of the first three views' bands, at a time of day that is usually wild.
+        ("leeway", "f8", (3, 2)),  # For each side of the first three views.
         ("views", "f8", VIEWS),
         ("surprises", "f8", VIEWS),
         ("surprise", "f8"),
@@ -75,8 +77,8 @@ SIGHT = np.dtype(
 @internal
 def fill_views(feature: Any, sight: Any, reading: float) -> None:
     bias = feature.warps[SHORT].centre
-    quick = (reading - sight.quick) / sight.widening[QUICK]
-    slow = (reading - sight.slow - bias) / sight.widening[SHORT] + bias
+    quick = leeway.beyond(feature.warps, sight, QUICK, reading - sight.quick)
+    slow = leeway.beyond(feature.warps, sight, SHORT, reading - sight.slow - bias) + bias
     views.fill(feature.smoothers, reading - feature.normal.origin, quick, slow, feature.seen, sight.views)
 
 
@@ -103,9 +105,15 @@ def fill_columns(feature: Any, sight: Any, columns: Any, first: int) -> None:
         columns[first] = columns[first + 1] = math.nan
         return
     columns[first], columns[first + 1] = sight.views[VALUE], sight.views[QUICK]
-    if sight.widening[VALUE] > 1:
+    if sight.leeway[VALUE, UP] or sight.leeway[VALUE, DOWN]:
         centre = feature.warps[VALUE].centre
-        columns[first] = centre + (sight.views[VALUE] - centre) / sight.widening[VALUE]
+        columns[first] = centre + leeway.beyond(feature.warps, sight, VALUE, sight.views[VALUE] - centre)
+
+
+@internal
+def is_out(feature: Any) -> bool:
+    """Whether its new normal is an outage: one value, over and over, where that was not its habit."""
+    return feature.regime.former == regime.LEFT and feature.smoothers.repeats > 8 + 4 * feature.former.habit
 
 
 @internal

@@ -1,7 +1,8 @@
 """What a feature should read now: a blend of simple forecasters, weighted by their recent errors.
 
 The slow forecast blends the level and the two cycles. The quick one adds those that follow the last few
-values. A stream with no cycle or no memory loses nothing, since their weights fall to zero.
+values, and one that carries on their slope. A stream with no cycle or no memory loses nothing, since their
+weights fall to zero.
 """
 
 import math
@@ -12,7 +13,7 @@ import numpy as np
 from isoline.kernels.compile.jit import internal
 from isoline.kernels.detector import tuning
 
-LEVEL, FAR_DAY, FAR_WEEK, NEAR_DAY, NEAR_WEEK, CALM, FAST, LAST, FORECASTERS = range(9)
+LEVEL, FAR_DAY, FAR_WEEK, NEAR_DAY, NEAR_WEEK, CALM, FAST, AHEAD, FORECASTERS = range(9)
 SLOW_FORECASTERS = 3
 
 FORECAST = np.dtype(
@@ -59,6 +60,19 @@ def blend(forecast: Any, guesses: Any) -> tuple[float, float]:
 
 
 @internal
+def span(weights: Any, guesses: Any, count: int) -> tuple[float, float]:
+    """The lowest and the highest guess of the forecasters that have much weight."""
+    low, high = math.inf, -math.inf
+    for k in range(count):
+        is_credible = weights[k] > tuning.CREDIBLE_WEIGHT
+        low, high = (
+            min(low, guesses[k] if is_credible else low),
+            max(high, guesses[k] if is_credible else high),
+        )
+    return low, high
+
+
+@internal
 def learn(forecast: Any, value: float, quick: float, day: float, week: float, guesses: Any) -> None:
     """Charge each forecaster with its error, and move it toward the value."""
     state, errors, above = forecast.state, forecast.errors, value - forecast.state[LEVEL]
@@ -71,8 +85,8 @@ def learn(forecast: Any, value: float, quick: float, day: float, week: float, gu
     forecast.squares[1] += gain * ((value - quick) ** 2 - forecast.squares[1])
     state[LEVEL] += gain * above
     state[CALM] += max(gain, tuning.CALM_GAIN) * (value - state[CALM])
+    state[AHEAD] = value + tuning.MOMENTUM * (value - state[FAST])
     state[FAST] += tuning.FAST_GAIN * (value - state[FAST])
-    state[LAST] = value
     if day == day:
         state[FAR_DAY] += tuning.SLOW_GAIN * (value - day - state[FAR_DAY])
         state[NEAR_DAY] += tuning.NEAR_GAIN * (value - day - state[NEAR_DAY])
@@ -105,8 +119,17 @@ def _weigh(errors: Any, weights: Any, count: int, allowed: int) -> None:
 def move(forecast: Any, level: float) -> None:
     """Put the forecasters with no cycle at a new level, and let all compete afresh."""
     state = forecast.state
-    state[LEVEL] = state[CALM] = state[FAST] = state[LAST] = level
+    state[LEVEL] = state[CALM] = state[FAST] = state[AHEAD] = level
     forecast.age = min(forecast.age, 16.0)
+
+
+@internal
+def resume(forecast: Any, value: float) -> None:
+    """Let the quick forecasters go on from this value, whatever came before it."""
+    for k in range(CALM, FORECASTERS):
+        forecast.state[k] = value
+    for cycle in range(2):
+        forecast.state[NEAR_DAY + cycle] = forecast.state[FAR_DAY + cycle]
 
 
 @internal
@@ -122,8 +145,5 @@ def is_useful(forecast: Any, was_useful: int) -> bool:
 
     This is by squared errors, since only by those is the level the best guess for all independent values.
     """
-    chance = 2 / math.sqrt(forecast.age + 1)
-    bar = min(
-        (1 + tuning.FOLLOW_BELOW) / 2 if was_useful else tuning.FOLLOW_BELOW, 1 - chance / (1 + was_useful)
-    )
-    return forecast.squares[1] < bar * forecast.squares[0]
+    chance = 2 / math.sqrt(min(forecast.age, 1 / tuning.SLOW_GAIN) + 1)
+    return forecast.squares[1] < (1 - chance / (1 + was_useful)) * forecast.squares[0]

@@ -50,7 +50,7 @@ def urgency(stream: Any, score: float) -> float:
     if score <= tuning.SUSPICIOUS_SCORE or stream.intake.trusting:
         return 0.0
     evidence = stream.intake.evidence + (score if stream.crowd > 1 else min(score, _ALARM))
-    plain = min(score, evidence - tuning.GROSS_DECADES)
+    plain = min(score, evidence - (tuning.GROSS_DECADES if stream.crowd > 1 else tuning.LONE_DECADES))
     return plain if plain <= _ALARM else _ALARM + math.log1p(2 * (plain - _ALARM)) / 2
 
 
@@ -73,14 +73,16 @@ def learn(
         return request  # The feature's own regime decides when it is over.
     if intake.trusting:
         score = rules.gate
-    elif intake.regime.run or intake.evidence >= tuning.RUN_EVIDENCE:
+    elif (stream.crowd > 1 or rules.has_lags) and (
+        intake.regime.run or intake.evidence >= tuning.RUN_EVIDENCE
+    ):
+        # With one column, a run that its feature finds normal would show only that the fit is too narrow.
         events = regime.patience(rules.accept_events, inbox.seen - intake.regime.run)
         suspect = intake.evidence > 0
         change = regime.step(
             intake.regime, suspect, False, events, rules.accept_seconds, stream.clock.elapsed
         )
-        # With one column, a long run that its feature finds normal shows only that the fit is too narrow.
-        if suspect and (stream.crowd > 1 or rules.has_lags or intake.regime.run <= tuning.LONE_RUN):
+        if suspect:
             return request | ACCEPTED * (change == regime.ACCEPT)
     allowance = tuning.STALE_RATIO * math.pow(10.0, -tuning.SUSPICIOUS_SCORE)
     intake.excess = max(intake.excess + (score > tuning.SUSPICIOUS_SCORE) - allowance, 0.0)

@@ -5,22 +5,22 @@ from typing import Any
 
 from isoline.kernels.compile.jit import internal, subroutine
 from isoline.kernels.detector import forecast, normals, paging, regime, totals, tuning, upkeep, views, visits
-from isoline.kernels.detector.feature import WARM_UP
+from isoline.kernels.detector.cycles import DAY, PERIODS
+from isoline.kernels.detector.feature import WARM_UP, is_out
 from isoline.kernels.detector.forecast import FORECASTERS, LEVEL, NEAR_DAY
-from isoline.kernels.detector.views import LIVELY, QUICK, VALUE
+from isoline.kernels.detector.normals import BEGAN, MOVED, NOTHING
+from isoline.kernels.detector.views import QUICK, VALUE
 from isoline.kernels.detector.warp import DOWN, UP
-
-NOTHING, MOVED, BEGAN = range(3)  # A feature that began, or began again, has nothing in the sample.
 
 
 @subroutine
 def learn(feature: Any, sight: Any, rules: Any, clock: Any) -> int:
-    """Returns NOTHING, MOVED if the feature took up another normal, or BEGAN."""
+    """Returns what became of its normal, as `normals` names it."""
     feature.rest.is_roused = feature.rest.left > 0 or (feature.rest.is_roused and feature.regime.run > 0)
     feature.rest.left = 0.0
-    if totals.learn(feature.total, sight.value, sight.steps) or (sight.ready and _is_hushed(feature, rules)):
-        feature.seen = 0.0
-        return NOTHING
+    has_turned = totals.learn(feature.total, sight.value, sight.steps)
+    if has_turned or (sight.ready and _is_hushed(feature, rules, clock.step)):
+        return normals.forget(feature)
     if feature.is_restarting:
         feature.is_restarting = 0
         feature.seen = min(feature.regime.run, WARM_UP - 1) if sight.ready else feature.seen
@@ -42,7 +42,11 @@ def learn(feature: Any, sight: Any, rules: Any, clock: Any) -> int:
     feature.run_urgency = max(feature.run_urgency, sight.urgency) if state.run else 0.0
     if clock.timed:
         visits.note(feature, sight, clock.elapsed)
-    teach = state.run <= tuning.TAUGHT_EVENTS and change < regime.ACCEPT and not feature.rest.is_roused
+    teach = (
+        state.run <= tuning.TAUGHT_EVENTS
+        and change < regime.ACCEPT
+        and not (feature.rest.is_roused or is_out(feature))
+    )
     upkeep.absorb(feature, sight, rules, teach)
     feature.rest.awake += 1
     if change == regime.STAY:
@@ -51,10 +55,9 @@ def learn(feature: Any, sight: Any, rules: Any, clock: Any) -> int:
     if change == regime.RECOVER:
         return NOTHING
     feature.moved_at = state.began
-    if change == regime.RETURN:
-        normals.go_back(feature, sight, rules)
-    elif normals.accept(feature, sight, rules, int(min(length, WARM_UP)) % (WARM_UP + 1)):
-        return BEGAN
+    if change == regime.ACCEPT:
+        return normals.accept(feature, sight, rules, int(min(length, WARM_UP)) % (WARM_UP + 1))
+    normals.go_back(feature, sight, rules)
     return MOVED
 
 
@@ -107,8 +110,11 @@ def _patience(feature: Any, sight: Any, rules: Any) -> float:
 
 
 @internal
-def _is_hushed(feature: Any, rules: Any) -> bool:
-    """Whether the noise has been far below its tails for so long that they were learned from a fault."""
-    is_hushed = feature.smoothers.lively * tuning.HUSHED < feature.warps[LIVELY].centre
-    feature.hushed = (feature.hushed + (not feature.smoothers.repeats)) * is_hushed
-    return feature.hushed > max(feature.seen / 2, tuning.HUSHED_EVENTS) and rules.accept_events < math.inf
+def _is_hushed(feature: Any, rules: Any, step: float) -> bool:
+    """Whether the noise has been so far below its tails, and for so long, that they are of no more use."""
+    noise, usual = feature.smoothers.lively, feature.warps[QUICK].width
+    feature.hushed = (feature.hushed + (not feature.smoothers.repeats)) * (noise * tuning.HUSHED < usual)
+    if feature.hushed <= max(feature.seen / 2, tuning.HUSHED_EVENTS) or rules.accept_events == math.inf:
+        return False
+    may_be_night = 0 < feature.hushed * step < PERIODS[DAY] and noise * tuning.HUSHED_BY_A_GLITCH > usual
+    return not may_be_night

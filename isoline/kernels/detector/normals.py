@@ -4,13 +4,22 @@ import math
 from typing import Any
 
 from isoline.kernels.compile.jit import internal, subroutine
-from isoline.kernels.detector import forecast, regime, tuning, upkeep, visits, warp
+from isoline.kernels.detector import forecast, leeway, regime, tuning, upkeep, visits, warp
 from isoline.kernels.detector.cycles import DAY, WEEK
-from isoline.kernels.detector.feature import WARM_UP, fill_views
+from isoline.kernels.detector.feature import WARM_UP, fill_views, is_out
 from isoline.kernels.detector.forecast import FAR_DAY, LEVEL
-from isoline.kernels.detector.views import QUICK, SHORT, VALUE, VIEWS
+from isoline.kernels.detector.views import QUICK, VIEWS
 
+# What becomes of a normal: nothing; another takes its place; a first one begins; or all is forgotten.
+NOTHING, MOVED, BEGAN, FORGOT = range(4)
 _NORMAL_MAD = 0.6745
+_SINGLE_PRECISION = 1e5  # A cycle's shape cannot hold a value beside one that is this much larger.
+
+
+@internal
+def forget(feature: Any) -> int:
+    feature.seen = feature.youth = 0.0
+    return FORGOT
 
 
 @subroutine
@@ -30,7 +39,7 @@ def begin(feature: Any, sight: Any, rules: Any) -> None:
         warp.clear(feature.warps[view])
     upkeep.calm_down(feature)
     sight.suspect, sight.shapes[DAY], sight.shapes[WEEK] = 0, math.nan, math.nan
-    sight.widening[VALUE] = sight.widening[QUICK] = sight.widening[SHORT] = 1.0
+    leeway.clear(sight)
     for value in feature.recent:
         is_glitch = abs(value - level) > tuning.EARLY_GLITCH * spread
         sight.reading = level if is_glitch else value
@@ -41,14 +50,18 @@ def begin(feature: Any, sight: Any, rules: Any) -> None:
 
 
 @subroutine
-def accept(feature: Any, sight: Any, rules: Any, count: int) -> bool:
-    """Move to the level of the run's last `count` values. Returns whether the feature had to begin again."""
+def accept(feature: Any, sight: Any, rules: Any, count: int) -> int:
+    """Move to the level of the run's last `count` values."""
     normal, old = feature.normal, feature.normal.forecast.state[LEVEL]
     level, spread = _middle_and_spread(feature.recent, count)
-    if count == WARM_UP and spread > tuning.NOISIER * math.sqrt(feature.warps[QUICK].variance):
-        begin(feature, sight, rules)
-        return True
+    if 0 < _SINGLE_PRECISION * (abs(level) + spread) < abs(old):
+        return forget(feature)
     feature.former = normal
+    if is_out(feature):
+        level = sight.reading
+    elif count == WARM_UP and spread > tuning.NOISIER * math.sqrt(feature.warps[QUICK].variance):
+        begin(feature, sight, rules)
+        return BEGAN
     normal.origin, normal.habit = level + (normal.origin - old), max(normal.habit, feature.smoothers.repeats)
     for cycle in (DAY, WEEK):
         # Each cycle moves by its own error. One that foresaw the change stays where it is.
@@ -56,8 +69,11 @@ def accept(feature: Any, sight: Any, rules: Any, count: int) -> bool:
         normal.pending[cycle] += shift
         forecast.move_cycle(normal.forecast, cycle, shift)
     forecast.move(normal.forecast, level)
+    if is_out(feature):  # An outage has no cycle.
+        normal.forecast.errors[LEVEL] = 0.0
+        forecast.weigh(normal.forecast, rules.forecasters)
     upkeep.fit_warps(feature, rules)
-    return False
+    return MOVED
 
 
 @internal
@@ -65,6 +81,7 @@ def go_back(feature: Any, sight: Any, rules: Any) -> None:
     sight.spare = feature.normal
     feature.normal = feature.former
     feature.former = sight.spare
+    forecast.resume(feature.normal.forecast, sight.reading)
     upkeep.fit_warps(feature, rules)
 
 

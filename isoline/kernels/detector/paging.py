@@ -13,7 +13,6 @@ from isoline.kernels.compile.jit import internal
 from isoline.kernels.detector import tuning
 
 _LOWEST, _STEP, GRADES = 1.75, 0.25, 20
-LEAST_SURPRISE = tuning.PAGE_SURPRISE / tuning.DECADE_FACTOR ** (3 - _LOWEST)
 
 # `episodes` counts, for each grade of urgency, the episodes that reached it among `events`.
 ROUTINE = np.dtype([("events", "f8"), ("top", "i8"), ("quiet", "i8"), ("episodes", "f4", GRADES)])
@@ -28,10 +27,24 @@ def youth(age: float) -> float:
 @internal
 def urgency_of(surprise: float, crowd: float) -> float:
     """For one of a `crowd` of features, each of which has its own chance to surprise."""
-    if surprise <= LEAST_SURPRISE:
+    if surprise < tuning.PAGE_SURPRISE / tuning.SMALL_DECADE_FACTOR**2:
         return 0.0
-    surprise = max(surprise - tuning.CROWDING * math.log(crowd), 1.0)
-    return 3 + math.log(surprise / tuning.PAGE_SURPRISE) / math.log(tuning.DECADE_FACTOR)
+    ratio = max(surprise - tuning.CROWDING * math.log(crowd), 1.0) / tuning.PAGE_SURPRISE
+    return 3 + math.log(ratio) / math.log(tuning.DECADE_FACTOR if ratio > 1 else tuning.SMALL_DECADE_FACTOR)
+
+
+@internal
+def urgency_of_shift(surprise: float, crowd: float) -> float:
+    """For the long view alone. At a high alarm rate, a mild shift is worth more than a smaller spike."""
+    if surprise <= tuning.MILD_SHIFT:
+        return 0.0
+    return tuning.MILD_URGENCY * (surprise - tuning.CROWDING * math.log(crowd) > tuning.MILD_SHIFT)
+
+
+@internal
+def is_rising(routine: Any, urgency: float) -> bool:
+    """Whether the urgency is above all of the current episode."""
+    return _grade(urgency) > routine.top
 
 
 @internal

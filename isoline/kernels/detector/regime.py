@@ -33,6 +33,12 @@ def is_suspect(regime: Any, surprise: float) -> bool:
 
 
 @internal
+def is_lasting(regime: Any) -> bool:
+    """In a lasting change, one ordinary value does not show that it is over."""
+    return regime.run >= tuning.ESTABLISHED and regime.calm < 2
+
+
+@internal
 def patience(limit: float, age: float) -> float:
     """How many events a run may last. An infinite `limit` stays infinite."""
     return limit if limit == np.inf else min(limit, max(tuning.PATIENCE_PER_AGE * age, 16.0))

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from isoline.kernels.compile.jit import internal, subroutine
-from isoline.kernels.detector import paging, tuning, views, warp
+from isoline.kernels.detector import forecast, paging, tuning, views, warp
 from isoline.kernels.detector.cycles import DAY, WEEK
-from isoline.kernels.detector.forecast import CALM, FAR_DAY, FORECASTERS, LEVEL, NEAR_DAY
+from isoline.kernels.detector.forecast import FAR_DAY, LEVEL
 from isoline.kernels.detector.views import QUICK, VALUE, VIEWS
 from isoline.kernels.detector.warp import DOWN, UP
 
@@ -37,20 +37,18 @@ def is_due(feature: Any) -> bool:
 
 @subroutine
 def begin(feature: Any) -> None:
-    rest, state = feature.rest, feature.normal.forecast.state
+    rest = feature.rest
     rest.left, rest.awake = tuning.RESTING_EVENTS, 0.0
-    rest.level, rest.origin = state[LEVEL], feature.normal.origin
+    rest.level, rest.origin = feature.normal.forecast.state[LEVEL], feature.normal.origin
     rest.most_repeats = tuning.REST_GATE / views.stuck(1.0, feature.normal.habit)
     scales = tuning.REST_GATE - feature.blocks.at_edge
     for view in range(VIEWS):
         each = feature.warps[view]
         rest.low[view] = each.centre - warp.reach(each, DOWN, scales)
         rest.high[view] = each.centre + warp.reach(each, UP, scales)
-    # The quick forecasters will miss the values to come, so they are put where the slow ones are.
-    for k in range(CALM, FORECASTERS):
-        state[k] = state[LEVEL]
-    for cycle in (DAY, WEEK):
-        state[NEAR_DAY + cycle] = state[FAR_DAY + cycle]
+    forecast.resume(
+        feature.normal.forecast, rest.level
+    )  # The quick forecasters will miss the values to come.
 
 
 @internal
@@ -64,7 +62,7 @@ def is_quiet(feature: Any, value: float, sight: Any) -> bool:
             quiet &= (rest.low[view] <= sight.views[view]) & (sight.views[view] <= rest.high[view])
     sight.ready, sight.suspect, sight.value, sight.reading = 1, 0, value, value
     sight.quick = sight.slow = rest.level
-    sight.widening[VALUE], sight.surprise, sight.urgency = 1.0, 0.0, 0.0
+    sight.leeway[VALUE, UP] = sight.leeway[VALUE, DOWN] = sight.surprise = sight.urgency = 0.0
     return quiet
 
 

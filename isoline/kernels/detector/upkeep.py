@@ -9,7 +9,7 @@ from isoline.kernels.detector.cycles import DAY, WEEK
 from isoline.kernels.detector.feature import WARM_UP, fill_views
 from isoline.kernels.detector.forecast import FORECASTERS
 from isoline.kernels.detector.views import LIVELY, LONG, QUICK, SHORT, VALUE, VIEWS
-from isoline.kernels.detector.warp import UP
+from isoline.kernels.detector.warp import DOWN, UP
 
 
 @internal
@@ -17,7 +17,8 @@ def track(feature: Any, sight: Any) -> None:
     """Move the smoothers and, unless the value is suspect, the forecast."""
     normal, smoothers, warps = feature.normal, feature.smoothers, feature.warps
     smoothers.repeats, smoothers.last = views.repeats(smoothers, sight.reading), sight.reading
-    reading = normal.origin + warp.clipped(warps[VALUE], sight.views[VALUE], sight.widening[VALUE])
+    below, above = sight.leeway[VALUE, DOWN], sight.leeway[VALUE, UP]
+    reading = normal.origin + warp.clipped(warps[VALUE], sight.views[VALUE], below, above)
     if abs(reading - sight.reading) > warps[VALUE].sides[UP].scale:
         fill_views(feature, sight, reading)
     else:

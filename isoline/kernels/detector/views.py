@@ -44,7 +44,7 @@ def repeats(smoothers: Any, value: float) -> float:
 @internal
 def stuck(count: float, habit: float) -> float:
     """The surprise of `count` repeats, where `habit` is the usual count."""
-    return count / (1 + tuning.STUCK_HABIT * habit)
+    return count / (tuning.STUCK_EVENTS + tuning.STUCK_HABIT * habit)
 
 
 @internal

@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from isoline.kernels.compile.jit import internal, subroutine
-from isoline.kernels.detector import cycles, forecast, regime, tuning, warp
+from isoline.kernels.detector import cycles, forecast, tuning, warp
 from isoline.kernels.detector.cycles import DAY, WEEK
-from isoline.kernels.detector.feature import WARM_UP
+from isoline.kernels.detector.feature import WARM_UP, is_out
 from isoline.kernels.detector.forecast import FAR_DAY, LEVEL, NEAR_DAY
 from isoline.kernels.detector.views import QUICK, VALUE, VIEWS
 
@@ -15,7 +15,7 @@ from isoline.kernels.detector.views import QUICK, VALUE, VIEWS
 def note(feature: Any, sight: Any, now: float) -> None:
     """A departure is offered to the cycles while it is recent, since it may prove to be part of them."""
     state, normal, level = feature.regime, feature.normal, feature.normal.forecast.state[LEVEL]
-    outage = state.former == regime.LEFT and feature.smoothers.repeats > 8 + 4 * feature.former.habit
+    outage = is_out(feature)
     offsets, undone = normal.forecast.state, normal.pending[DAY]
     if undone and (offsets[FAR_DAY] - offsets[NEAR_DAY]) / undone > 0.5:  # The day is back where it was.
         for cycle in (DAY, WEEK):
@@ -35,6 +35,16 @@ def note(feature: Any, sight: Any, now: float) -> None:
         )
         far, near = level + sight.guesses[FAR_DAY + cycle], level + sight.guesses[NEAR_DAY + cycle]
         visit.reach = max(visit.reach, min(abs(sight.reading - far), abs(sight.reading - near)))
+
+
+@subroutine
+def forget(feature: Any, slots: Any) -> None:
+    for number in range(cycles.ALL_SLOTS):
+        slot = slots.slots[number]
+        slot.shape = slot.reach = slot.visits = slot.shape_streak = slot.reach_streak = 0
+    for visit in (feature.visits[DAY], feature.visits[WEEK]):
+        visit.sum = visit.count = visit.reach = visit.doubted = 0.0
+    feature.cycle = feature.best_cycle = 0
 
 
 @internal

@@ -55,9 +55,10 @@ def reach(warp: Any, side: int, scales: float) -> float:
 
 
 @internal
-def clipped(warp: Any, value: float, widening: float) -> float:
+def clipped(warp: Any, value: float, below: float, above: float) -> float:
+    """To the range that is learned, with this much more room on each side."""
     low, high = reach(warp, DOWN, tuning.CLIP_SCALES), reach(warp, UP, tuning.CLIP_SCALES)
-    return min(max(value, warp.centre - widening * low), warp.centre + widening * high)
+    return min(max(value, warp.centre - low - below), warp.centre + high + above)
 
 
 @internal
