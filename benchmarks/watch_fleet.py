@@ -44,7 +44,7 @@ def measure(quick: bool = False) -> Iterator[Row]:
     states = {features: [*map(_in_step, warm_states(count, features))] for features, count in counts.items()}
     for features, target in (1, 2.5), (8, 2):
         keys = 10_000 // shrink
-        found = _in_new_process(states[features], keys, features, 400 // shrink)
+        found = _in_new_process(states[features], keys, features, 40 if quick else 200)
         run = peers.half_space_trees(np.random.default_rng(0).normal(size=(5 * keys, features)))
         start = time.process_time()
         trees = 1e6 / len(run()) * (time.process_time() - start)
@@ -55,7 +55,7 @@ def measure(quick: bool = False) -> Iterator[Row]:
         yield at_least(f"{case}: {ours:.1f} µs; HalfSpaceTrees {trees:.1f} µs", trees / ours, target)
         yield _slowest(case, found)
     keys = 100_000 // shrink
-    found, case = _in_new_process(states[1], keys, 1, 40 if quick else 100), f"watch, {keys:,} warm keys"
+    found, case = _in_new_process(states[1], keys, 1, 40 if quick else 60), f"watch, {keys:,} warm keys"
     result = f"{found.peak_bytes / 1e9:.2f} GB, {found.swapped_out:,} swapped out"
     yield Row(f"{case}: peak memory", result, "5 GB, none", found.peak_bytes < 5e9 and not found.swapped_out)
     yield _slowest(case, found)

@@ -114,9 +114,8 @@ def _fetch_ahead(later: Integers) -> None:
 def _fits(model: Model, task: Integers, values: Floats, times: Integers, cycles: Floats) -> bool:
     fits = (task[AT] >= 0) & (task[STOP] <= len(values)) & (values.shape[1] == model.width + model.fields)
     fits &= (len(times) == len(values)) | ((len(times) == 0) & (model.duration == 0))
-    return bool(
-        fits & ((len(cycles) == 0) | ((len(cycles) == len(times)) & (cycles.shape[1] == model.width)))
-    )
+    fits &= (len(cycles) == 0) | ((len(cycles) == len(times)) & (cycles.shape[1] == model.width))
+    return bool(fits)
 
 
 @internal

@@ -42,9 +42,8 @@ def update_keys(
         stopped = tasks[:, kernel.REASON] != kernel.DONE
         if len(quiet := log[logged : logged + news - np.count_nonzero(stopped)]):
             quiet[:, TASK] = own = keys[quiet[:, TASK].astype(np.int64)]
-            for k, entry in zip(
-                own.tolist(), quiet.view(f"V{quiet[0].nbytes}").ravel().tolist(), strict=True
-            ):
+            entries = quiet.view(f"V{quiet[0].nbytes}").ravel().tolist()
+            for k, entry in zip(own.tolist(), entries, strict=True):
                 models[k].feeder.last = entry
             logged += len(quiet)
         keys, tasks, memories = keys[stopped], tasks[stopped], []

@@ -29,9 +29,9 @@ def read_window(memory: DriftMemory, inputs: Inputs) -> Window:
     p_value, least_l2, run = report[layout.P_VALUE], report[layout.LEAST_L2], int(report[layout.RUN_ROWS])
     evidence: dict[Hashable, float] = {}
     for source, amount in zip(sources, report[HEAD:], strict=False):
-        evidence[source] = max(
-            amount, evidence.get(source, 0.0)
-        )  # A field's columns tell of the same change.
+        # A field's columns tell of the same change.
+        evidence[source] = max(amount, evidence.get(source, 0.0))
+
     tests = _test_fields(memory, inputs, run) if memory.shape.fields else {}
     for name, (_, test) in tests.items():
         if not run:

@@ -76,9 +76,8 @@ class LiveHistory:
     def save(self, seconds: float = math.inf, force: bool = False) -> None:
         """Work on the file for about `seconds`. If `is_due`, begin one, unless the last is too recent."""
         started = time.monotonic()
-        if not self._is_saved and (
-            force or (self.is_due and not self._saving and started >= self._next_save)
-        ):
+        may_begin = self.is_due and self._saving is None and started >= self._next_save
+        if (force or may_begin) and not self._is_saved:
             self._saving, self._next_save, self._is_saved, self.is_due = self._written(), started, True, False
         if self._saving is None:
             return
