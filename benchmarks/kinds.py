@@ -190,7 +190,9 @@ def spike_after_the_noise_has_died_down(rng: Generator) -> Stream:
 
 @kind
 def more_noise(rng: Generator) -> Stream:
-    return Stream(_noise(rng, 7000) * np.where(np.arange(7000) < 3000, 1, rng.uniform(3, 10)), (3000,), 40)
+    return Stream(
+        _noise(rng, 7000) * np.where(np.arange(7000) < 3000, 1, 10 ** rng.uniform(0.5, 3)), (3000,), 40
+    )
 
 
 @kind
@@ -265,6 +267,15 @@ def constant_that_moves_a_little(rng: Generator) -> Stream:
 @kind
 def many_skewed_features(rng: Generator) -> Stream:
     return Stream(rng.lognormal(3, 0.3, (2000, 24)))
+
+
+@kind
+def repeated_odd_combination(rng: Generator) -> Stream:
+    values, starts = rng.standard_t(10, (6000, 4)), (3000, 4000, 5000)
+    values[:, 1] = values[:, 0] + 0.3 * values[:, 1]
+    for start in starts:
+        values[start : start + 2, :2] = 5, -5
+    return Stream(values, starts)
 
 
 @kind

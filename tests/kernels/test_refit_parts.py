@@ -122,11 +122,13 @@ def naive_calibration(values, weights, points, contamination):
     severity = np.log1p((values.max() - values[order]) * np.log(2))
     weights, radii = weights[order], np.linalg.norm(points[order], axis=1) * np.sqrt(np.log(2))
     above, total, scale = weights.cumsum(), weights.sum(), naive_scale(severity, weights, points.shape[1])
-    local = min(scale, 0.85)
+    local, share = min(scale, 0.85), min(1.5 * contamination, 0.5)
     if contamination:
-        local = min(local, naive_slope(severity, weights, 1.8 * contamination, contamination))
-    gaps, allowance = -np.diff(severity), max(min(12, total / 20, 2e5 / total), contamination * total)
-    apart = (above[:-1] <= allowance) & (gaps > max(0.3, 2 * local)) & (gaps * above[:-1] > 3.5 * local)
+        local = min(local, naive_slope(severity, weights, 1.8 * share, share))
+    gaps, allowance = -np.diff(severity), max(min(12, total / 20, 2e5 / total), share * total)
+    among_many = (share > 0) & (gaps * np.arange(1, len(order)) > 10 * local)
+    apart = np.where(gaps > 2 * local, gaps * above[:-1] > 3.5 * local, among_many)
+    apart &= (above[:-1] <= allowance) & (gaps > 0.3)
     gross = np.flatnonzero(apart).max(initial=-1) + 1
     standing = np.zeros(len(order))
     standing[order[gross:]] = above[gross:] / total

@@ -250,6 +250,14 @@ def test_contamination_keeps_early_outliers_from_raising_the_bar():
     assert LevelSetDetector(contamination=0.05).process_many(X).alarm[1000::1000].all()
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_contamination_allows_for_a_few_more_outliers_than_were_stated(seed):
+    X, rows = normal(1500, 4, seed), [*range(20, 600, 17), 1499]
+    X[rows] *= np.linspace(7, 11, len(rows))[:, None] / np.linalg.norm(X[rows], axis=1, keepdims=True)
+    X[-1] *= 0.7
+    assert LevelSetDetector(contamination=0.05).process_many(X).alarm[-1]
+
+
 @pytest.mark.parametrize("is_relative", [True, False])
 def test_a_value_is_judged_against_its_own_category_among_many(is_relative):
     rng, rows = np.random.default_rng(0), 120_000

@@ -148,12 +148,17 @@ def _count_gross(severity: Floats, above: Floats, scale: float, contamination: f
     allowance is small, and fades in a long stream, whose level lies deeper in the tail anyway.
     """
     total, scale, gross = above[-1], min(scale, 0.85), 0
-    allowance = max(min(_FORGIVEN_WEIGHT, min(total / 20, 2e5 / total)), contamination * total)
+    share = min(1.5 * contamination, 0.5)  # By chance, a sample may hold more than the stream.
+    allowance = max(min(_FORGIVEN_WEIGHT, min(total / 20, 2e5 / total)), share * total)
     if contamination:  # Then the tail is no guide to its own scale.
-        scale = min(scale, _slope(severity, above, 1.8 * contamination, contamination))
+        scale = min(scale, _slope(severity, above, 1.8 * share, share))
     for k in range(len(above) - 1):
         gap = severity[k] - severity[k + 1]
-        if above[k] <= allowance and gap > max(0.3, 2 * scale) and gap * above[k] > 3.5 * scale:
+        # In an exponential tail, a gap times its rank is about one scale. Among many rows, a narrow one tells.
+        is_apart = (
+            gap * above[k] > 3.5 * scale if gap > 2 * scale else share > 0 and gap * (k + 1) > 10 * scale
+        )
+        if above[k] <= allowance and gap > 0.3 and is_apart:
             gross = k + 1
     return gross
 
