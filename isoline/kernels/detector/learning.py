@@ -67,6 +67,7 @@ def follow(feature: Any, sight: Any) -> None:
     feature.total.last, feature.total.missed = sight.value, 0.0
     if not sight.ready:
         return
+    paging.follow(feature.routine, sight.plain_urgency)
     feature.run_urgency = max(feature.run_urgency, sight.urgency) if sight.suspect else 0.0
     if regime.step(feature.regime, sight.suspect, False, math.inf, math.inf, 0.0) == regime.RECOVER:
         upkeep.calm_down(feature)

@@ -68,14 +68,20 @@ def unless_routine(routine: Any, urgency: float, crowd: float) -> float:
 
 
 @internal
-def learn(routine: Any, urgency: float) -> None:
-    """Count one event. An episode ends after a few events with no urgency."""
-    routine.events += 1
+def follow(routine: Any, urgency: float) -> None:
+    """Keep up with the current episode, which ends after a few events with no urgency."""
     grade = _grade(urgency)
-    for k in range(max(routine.top, 0), grade):
-        routine.episodes[k] += 1
     routine.quiet = 0 if grade else routine.quiet + 1
     routine.top = max(routine.top, grade) if routine.quiet < tuning.CALM_EVENTS else 0
+
+
+@internal
+def learn(routine: Any, urgency: float) -> None:
+    """Count one event."""
+    routine.events += 1
+    for k in range(max(routine.top, 0), _grade(urgency)):
+        routine.episodes[k] += 1
+    follow(routine, urgency)
     if routine.events >= 2 * tuning.HALF_LIFE:
         routine.events /= 2
         for k in range(GRADES):
