@@ -40,9 +40,14 @@ def position(clock: Any, time: float, cycle: int) -> float:
 
 
 @internal
-def slot_at(slots: Any, cycle: int, number: int) -> Any:
+def slot_index(cycle: int, number: int) -> int:
     days, weeks = SLOT_COUNTS
-    return slots.slots[number % days if cycle == DAY else days + number % weeks]
+    return number % days if cycle == DAY else days + number % weeks
+
+
+@internal
+def slot_at(slots: Any, cycle: int, number: int) -> Any:
+    return slots.slots[slot_index(cycle, number)]
 
 
 @internal

@@ -6,6 +6,7 @@ from typing import Any
 from isoline.kernels.arrays import Floats
 from isoline.kernels.compile.jit import internal, subroutine
 from isoline.kernels.detector import (
+    ahead,
     cycles,
     feature,
     intake,
@@ -30,7 +31,10 @@ def look(model: Model, row: Floats, time: float, task: Task) -> None:
     positions, steps = _positions(stream.clock, time), cycles.steps_to(stream.clock, time)
     count, stride = len(row), len(model.columns) // max(len(row), 1)
     ready, is_returning, urgency = False, False, 0.0
+    is_tick = len(task.models) > 1 and len(task.values) < 2 * len(task.models)
     for j in range(count):
+        if is_tick and j + 1 < count:
+            ahead.fetch_feature(model.features, model.sights, model.cycles, j + 1, positions)
         own, sight = model.features[j], model.sights[j]
         if own.rest.left <= 0 or not rest.is_quiet(own, row[j], sight):
             sight.steps, slots = steps + own.total.missed, model.cycles[j * model.timed]
