@@ -170,3 +170,14 @@ def test_the_fourier_stage_changes_no_answer():
 def test_bad_options_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         KernelClassifier(**bad)
+
+
+@pytest.mark.parametrize("sentinel", [float(np.finfo(np.float32).max), -1e300])
+def test_a_value_too_large_to_store_scores_the_same_after_a_restore(sentinel):
+    X, y = linear(400)
+    X[300::10, 0], y[300::10] = sentinel, False
+    classifier = KernelClassifier()
+    classifier.learn_many(X[:301], y[:301])
+    restored = KernelClassifier.from_bytes(classifier.to_bytes())
+    own, other = (each.process_many(X[301:], y[301:]).probability for each in (classifier, restored))
+    assert own.tolist() == other.tolist()

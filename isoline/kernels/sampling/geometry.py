@@ -12,6 +12,7 @@ from isoline.kernels.compile.jit import internal, per_event, vector_step
 # past KNEE, and is 0 on the side that SIDE (+1 for a rise, -1 for a fall, 0 for both) does not watch.
 KNEE, CENTRE, INVERSE_SCALE, SIDE = range(4)
 WIDEST_KNEE = 1e6  # It keeps squares within float32.
+_LARGEST = 1e37  # The reservoir is float32.
 NO_WHITENING = np.zeros((0, 0), np.float32)
 
 
@@ -39,6 +40,12 @@ def checked_geometry(
     if not np.size(whitening):
         return Geometry(columns, axes, NO_WHITENING)
     return Geometry(columns, axes, np.reshape(whitening, (len(columns),) * 2).astype(np.float32, order="C"))
+
+
+@internal
+def storable(value: float) -> float:
+    """A finite value as the reservoir keeps it. An event is placed so too, or it would miss its own row."""
+    return min(max(value, -_LARGEST), _LARGEST)
 
 
 def place_rows(values: Floats, geometry: Geometry, stretch: float) -> Singles:
@@ -77,7 +84,7 @@ def place(row: Floats, geometry: Geometry, stretch: float, scaled: Singles, poin
             scaled[a] = 0.0
             gaps += 1
             continue
-        value, knee = (value - axes[a, CENTRE]) * axes[a, INVERSE_SCALE], axes[a, KNEE]
+        value, knee = (storable(value) - axes[a, CENTRE]) * axes[a, INVERSE_SCALE], axes[a, KNEE]
         if abs(value) > knee:
             value = math.copysign(knee * (1 + math.log(min(abs(value) / knee, 1e300))), value)
         scaled[a] = 0.0 if value * axes[a, SIDE] < 0 else value

@@ -7,6 +7,7 @@ import numpy as np
 
 from isoline.kernels.arrays import Floats, Singles
 from isoline.kernels.compile.jit import internal
+from isoline.kernels.sampling.geometry import storable
 from isoline.kernels.sampling.reservoir import admit
 
 # An entry begins with these two, goes on with what its model notes, and ends with the event's columns.
@@ -20,7 +21,6 @@ INBOX = np.dtype(
         ("threshold", "f8"),  # The reservoir's τ.
     ]
 )
-_LARGEST = 1e37  # The reservoir is float32.
 
 
 @internal
@@ -40,7 +40,7 @@ def offer(
     entry, first = entries[inbox.waiting], entries.shape[1] - len(row)
     entry[INDEX], entry[WEIGHT] = inbox.seen - merged_at, weight
     for j in range(len(row)):
-        entry[first + j] = min(max(row[j], -_LARGEST), _LARGEST) if math.isfinite(row[j]) else math.nan
+        entry[first + j] = storable(row[j]) if math.isfinite(row[j]) else math.nan
     inbox.waiting += 1
     return True
 
