@@ -9,9 +9,8 @@ from isoline.kernels.compile.fastmath import exp2
 from isoline.kernels.compile.jit import inner_loop
 from isoline.kernels.svm.gaussian import aligned_zeros, fill_exponents
 
-TAMING_KNEE = (
-    2.0  # Far values grow as a logarithm, so an extreme row still has neighbours to take a class from.
-)
+# Past this, values grow as a logarithm, so an extreme row still has neighbours to take a class from.
+TAMING_KNEE = 2.0
 _LEAST_SHARE = 0.05  # So that a feature that starts to matter can still be noticed.
 _DOUBT = 16  # Rows: a small sample says little about relevance.
 _POWER = 0.375  # At 0.5 the gains are in proportion to the slopes, and run away from refit to refit.

@@ -46,9 +46,8 @@ def begin(feature: Any) -> None:
         each = feature.warps[view]
         rest.low[view] = each.centre - warp.reach(each, DOWN, scales)
         rest.high[view] = each.centre + warp.reach(each, UP, scales)
-    forecast.resume(
-        feature.normal.forecast, rest.level
-    )  # The quick forecasters will miss the values to come.
+    # The quick forecasters will miss the values to come, so they are put where the slow ones are.
+    forecast.resume(feature.normal.forecast, rest.level)
 
 
 @internal

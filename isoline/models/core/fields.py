@@ -74,18 +74,8 @@ class FieldReader:
     """
 
     __slots__ = (
-        *(
-            "_cells",
-            "_count",
-            "_fixed_columns",
-            "_get",
-            "_last_time",
-            "_pack",
-            "_reserved",
-            "_size",
-            "buffer",
-        ),
-        *("categorical", "lags", "layout", "names", "seasonal", "time", "zone"),
+        *("_cells", "_count", "_fixed_columns", "_get", "_last_time", "_pack", "_reserved", "_size"),
+        *("buffer", "categorical", "lags", "layout", "names", "seasonal", "time", "zone"),
     )
     _cells: tuple[Any, ...]
     _pack: Callable[..., None]
