@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 from numpy.random import default_rng
 
 from isoline import L2Drift
+from isoline.kernels.drift.layout import HEAD, LOG_HEAD
 from isoline.models.drift.fleet import update_keys
+from isoline.models.drift.quiet import QuietWindows
 from isoline.models.events.rows import Rows
 from isoline.models.state import StateError, pack, unpack
 from tests.models.drift_format_1 import FOLDER, MODELS, stream
@@ -212,3 +214,9 @@ def test_a_model_keeps_its_sample_only_until_it_is_fitted():
         drift.update_many(rng.normal(level, 1, rows))
         sizes.append(drift.nbytes)
     assert sizes[0] == sizes[2] > sizes[1] == sizes[3]
+
+
+def test_features_with_equal_shares_are_listed_by_name():
+    quiet = QuietWindows(np.array([[0.0] * (LOG_HEAD + HEAD) + [1, 2, 1]]), ("c", "b", "a"))
+    assert [*quiet.window(0).contributions.items()] == [("b", 0.5), ("a", 0.25), ("c", 0.25)]
+    assert [part["feature"] for part in quiet.findings()[0]["contributions"]] == ["b", "a", "c"]

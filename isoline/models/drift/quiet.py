@@ -39,7 +39,7 @@ class QuietWindows(NamedTuple):
         """What `Window.findings` gives for each."""
         reports, texts = self.log[:, LOG_HEAD:], [*map(str, self.names)]
         blamed: list[list[Any]] = [[] for _ in range(len(reports))]
-        for window, column, share in _shares(reports[:, HEAD:]):
+        for window, column, share in _shares(reports[:, HEAD:], self.names):
             blamed[window].append({"feature": texts[column], "share": share})
         numbers = reports[:, [layout.L2, layout.THRESHOLD, layout.P_VALUE, layout.EARLY]].T.tolist()
         return [
@@ -59,7 +59,7 @@ class QuietWindows(NamedTuple):
     def window(self, index: int) -> Window:
         own = self._replace(log=self.log[index : index + 1])
         [(start, end, time)], report = own.spans(), own.log[0, LOG_HEAD:].tolist()
-        shares = _shares(own.log[:, LOG_HEAD + HEAD :])
+        shares = _shares(own.log[:, LOG_HEAD + HEAD :], self.names)
         return Window(
             start=start,
             end=end,
@@ -75,10 +75,12 @@ class QuietWindows(NamedTuple):
         )
 
 
-def _shares(evidence: Floats) -> Iterator[tuple[int, int, float]]:
+def _shares(evidence: Floats, names: Sequence[Hashable]) -> Iterator[tuple[int, int, float]]:
     """The row, the column and its share of the row's evidence, the largest first, where there is any."""
     evidence = np.where(evidence > 0, evidence, 0.0)
-    order = np.argsort(-evidence, kind="stable")
+    # Ties go by name, since the order of the columns may depend on how blocks were cut.
+    by_name = np.array(sorted(range(evidence.shape[1]), key=lambda column: str(names[column])), np.int64)
+    order = by_name[np.argsort(-evidence[:, by_name], kind="stable")]
     ranked = evidence[np.arange(len(order))[:, None], order]
     rows, ranks = ranked.nonzero()
     # Summed in this order, a total does not depend on the order of the features.
