@@ -154,7 +154,7 @@ def _count_gross(severity: Floats, above: Floats, scale: float, contamination: f
         scale = min(scale, _slope(severity, above, 1.8 * share, share))
     for k in range(len(above) - 1):
         gap = severity[k] - severity[k + 1]
-        # In an exponential tail, a gap times its rank is about one scale. Among many, a narrow one counts.
+        # In an exponential tail, gaps narrow as 1/rank. So a narrow gap can set many outliers apart.
         is_among_many = share > 0 and gap * (k + 1) > 10 * scale
         is_apart = gap * above[k] > 3.5 * scale if gap > 2 * scale else is_among_many
         if above[k] <= allowance and gap > 0.3 and is_apart:

@@ -50,7 +50,8 @@ def _collapse(feature: Any, sight: Any) -> float:
     low = min(centre - values.sides[DOWN].edge - sight.leeway[VALUE, DOWN], state[CALM])
     if not 0 <= reading < min(low / 2, low - 2 * usual):
         return 0.0
-    if reading:  # It may be a signed one on its way through zero, unless it stays, and long was above.
+    if reading:
+        # A signed reading may be passing through zero. So it needs a long past, and a few low events.
         if feature.blocks.count < tuning.YOUNG_BLOCKS:
             return 0.0
         reading = max(reading, abs(feature.smoothers.last), abs(state[FAST]))

@@ -52,7 +52,7 @@ def look(
 def _urge(feature: Any, sight: Any, crowd: float) -> None:
     """`crowd` is the number of features that share the alarm rate."""
     plain, shift = paging.urgency_of(sight.surprise, crowd), sight.surprises[LONG] * feature.youth
-    # A mild shift lingers, so only its first event may alarm.
+    # A mild shift spans many events. If all of them alarmed, the alarm rate would not hold.
     sight.plain_urgency = max(plain, paging.urgency_of_shift(shift, crowd))
     is_new = paging.is_rising(feature.routine, sight.plain_urgency)
     sight.urgency = paging.unless_routine(feature.routine, sight.plain_urgency if is_new else plain, crowd)
