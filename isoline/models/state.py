@@ -16,7 +16,7 @@ import numpy as np
 import orjson
 import zstandard
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 State = dict[str, Any]
 
 _MAGIC = b"ISOL"
