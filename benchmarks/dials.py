@@ -40,7 +40,8 @@ def _read(_: Any, address: Any) -> Any:
 
 
 def _expose(name: str, address: int) -> None:
-    overload_attribute(_DialsType, name, inline="always")(lambda dials: lambda dials: _read(address))
+    # Not inlined by Numba, whose inliner then drops some writes to records as dead code.
+    overload_attribute(_DialsType, name)(lambda dials: lambda dials: _read(address))
 
 
 def install() -> None:

@@ -141,10 +141,7 @@ def fit(warp: Any, count: float, least_scale: float, echo: float, is_flat: bool)
         if is_flat and count > tuning.YOUNG_BLOCKS:
             # Its variance says nothing, so it goes by the blips that have recurred.
             farthest = max(farthest, centre + tuning.FARTHEST_BLIPS * (_recurring(side) - centre))
-        elif warp.variance > 0:
-            for k in range(KEPT):
-                side.peaks[k] = min(side.peaks[k], farthest)
-        else:
+        elif warp.variance <= 0:
             farthest = math.inf
         edge, excess = min(max(_quantile(side, size), centre), farthest), 0.0
         for k in range(KEPT):
